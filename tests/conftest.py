@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    """Every back end that this machine has."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside reference data and oracles, which is not part of the project."""
+    if not SHARED.is_dir():
+        pytest.skip("the reference folder ../shared is absent")
+    return SHARED

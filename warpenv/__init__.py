@@ -1,0 +1,1 @@
+"""Multi-agent reinforcement-learning environments that live on the GPU."""

@@ -1,0 +1,3 @@
+from warpenv.cli import main
+
+main(prog_name="warpenv")

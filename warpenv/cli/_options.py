@@ -1,0 +1,27 @@
+"""Options that several commands share."""
+
+from typing import Any
+
+import click
+import yaml
+
+
+def _parse_settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"expected KEY=VALUE, got {pair!r}")
+        try:
+            settings[key] = yaml.safe_load(text)
+        except (yaml.YAMLError, ValueError) as error:
+            raise click.BadParameter(f"{pair!r}: {error}") from error
+    return settings
+
+
+settings = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_parse_settings, help="Change a setting."
+)
+device = click.option("--device", default="auto", show_default=True, help="auto, cpu or cuda[:N].")
+seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
