@@ -1,0 +1,1 @@
+"""COVID-19 and the US economy: 51 states choose their stringency, and a federal planner the subsidies."""

@@ -1,0 +1,174 @@
+"""The record of what happened, read from the data files of the `ai-economist` project."""
+
+import datetime as dt
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
+CONSTANTS, PUBLISHED_FIT, SERIES = "model_constants.json", "fitted_params.json", "real_world_data.npz"
+FIRST_DATE = dt.date(2020, 1, 1)  # of row 0 in every series
+COMPARTMENTS = ("susceptible", "infected", "recovered", "vaccinated", "unemployed")
+_FOLDER_IN_WHEEL = "ai_economist/datasets/covid19_datasets/data_and_fitted_params/"
+_MAX_FILE_BYTES = 100_000_000
+_NOISE = 0.01  # the share of a state's people by which a count may be impossible, and still be usable
+
+Model = TypeVar("Model", bound=BaseModel)
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Constants(BaseModel):
+    """The figures in `model_constants.json` that the model needs."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    state_names: dict[int, str] = Field(alias="US_STATE_IDX_TO_STATE_NAME")
+    population: tuple[PositiveInt, ...] = Field(alias="US_STATE_POPULATION", min_length=1)
+    us_population: PositiveInt = Field(alias="US_POPULATION")
+    gdp_per_capita: PositiveFloat = Field(alias="GDP_PER_CAPITA")
+    num_levels: int = Field(alias="NUM_STRINGENCY_LEVELS", ge=2, le=100)
+    recovery_rate: Fraction = Field(alias="SIR_GAMMA")
+    mortality: Fraction = Field(alias="SIR_MORTALITY")
+
+
+@dataclass(frozen=True)
+class Record:
+    """Daily series from `FIRST_DATE` on. Missing figures are NaN."""
+
+    constants: Constants
+    levels: np.ndarray  # (days, states) stringency; a missing day keeps the level before it
+    payments: np.ndarray  # (days,) federal direct payments, dollars
+    deaths: np.ndarray  # (days, states) cumulative, as reported
+    compartments: dict[str, np.ndarray]  # (days, states) people, for each of COMPARTMENTS
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return tuple(name for _, name in sorted(self.constants.state_names.items()))
+
+    @property
+    def population(self) -> np.ndarray:
+        return np.array(self.constants.population, float)
+
+    def row(self, date: dt.date) -> int:
+        return (date - FIRST_DATE).days
+
+    def date(self, row: int) -> dt.date:
+        return FIRST_DATE + dt.timedelta(int(row))
+
+    def start_conditions(self, start_date: dt.date) -> dict[str, np.ndarray]:
+        """The people in each compartment on a day. Estimates that are slightly negative become 0."""
+        usable = self._usable_rows()
+        if self.row(start_date) not in usable:
+            raise ValueError(f"start_date {start_date} has no usable data: {self._describe(usable)}")
+        return {name: series[self.row(start_date)].clip(0) for name, series in self.compartments.items()}
+
+    def levels_up_to(self, date: dt.date, days: int) -> np.ndarray:
+        """The levels of `date` and of the `days` before it, (days + 1, states); 1 before the record."""
+        padded = np.pad(self.levels[: self.row(date) + 1], [(days, 0), (0, 0)], constant_values=1)
+        return padded[-days - 1 :]
+
+    def _usable_rows(self) -> np.ndarray:
+        shares = np.stack(list(self.compartments.values())) / self.population
+        # Vaccinations are cumulative, so a count far above a later one is a reporting error.
+        vaccinated = self.compartments["vaccinated"] / self.population
+        excess = vaccinated - np.fmin.accumulate(vaccinated[::-1])[::-1]
+        return np.flatnonzero((shares > -_NOISE).all(axis=(0, 2)) & (excess < _NOISE).all(axis=1))
+
+    def _describe(self, rows: np.ndarray) -> str:
+        if not len(rows):
+            return "no day of the record is complete"
+        spans = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        return "choose from " + ", or ".join(f"{self.date(s[0])} to {self.date(s[-1])}" for s in spans)
+
+
+def is_data_source(path: Path) -> bool:
+    """Whether `path` stands for the data files: a folder, or a wheel that holds them."""
+    return path.is_dir() or path.suffix.lower() in (".whl", ".zip")
+
+
+def read_record(source: str | Path) -> Record:
+    """Read the record from a folder of the data files, or from the `ai-economist` wheel."""
+    source = Path(source).expanduser()
+    constants = read_json(source, CONSTANTS, Constants)
+    states = len(constants.population)
+    if sorted(constants.state_names) != list(range(states)):
+        raise ValueError(f"{source / CONSTANTS} must name states 0 to {states - 1}, one for each population")
+    content = _read_bytes(source, SERIES)
+    try:
+        return _parse_series(content, constants)
+    except (ValueError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{source / SERIES} is malformed: {error}") from error
+
+
+def read_json(source: Path, name: str, model: type[Model]) -> Model:
+    """One of the JSON data files, checked against `model`."""
+    return parse_json(_read_bytes(source, name), model, source / name)
+
+
+def parse_json(content: bytes, model: type[Model], path: Path) -> Model:
+    try:
+        return validate(json.loads(content), model, path)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def validate(values: Any, model: type[Model], path: Path) -> Model:
+    """Check `values` against `model`; a failure is a short ValueError that names the file and the field."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        faults = [
+            ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
+            for fault in error.errors()[:3]
+        ]
+        raise ValueError(f"{path} is malformed: {'; '.join(faults)}") from error
+
+
+def _read_bytes(source: Path, name: str) -> bytes:
+    if not source.exists():
+        raise ValueError(f"{source} does not exist")
+    try:
+        folder = source if source.is_dir() else zipfile.Path(source, _FOLDER_IN_WHEEL)
+        if not (folder / name).is_file():
+            raise ValueError(f"{name} is missing from {source}")
+        with (folder / name).open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{source} is neither a folder of data files nor a sound wheel: {error}") from error
+    if len(content) > _MAX_FILE_BYTES:
+        raise ValueError(f"{source / name} is larger than {_MAX_FILE_BYTES:,} bytes")
+    return content
+
+
+def _parse_series(content: bytes, constants: Constants) -> Record:
+    widths = dict.fromkeys(("policy", "deaths", *COMPARTMENTS), len(constants.population)) | {"subsidy": 1}
+    with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
+        if sum(member.file_size for member in archive.zip.infolist()) > _MAX_FILE_BYTES:
+            raise ValueError(f"it unpacks to more than {_MAX_FILE_BYTES:,} bytes")
+        if missing := [name for name in widths if name not in archive]:
+            raise ValueError(f"it has no array named {', '.join(missing)}")
+        series = {name: np.asarray(archive[name], float) for name in widths}
+    days = len(series["policy"])
+    for name, values in series.items():
+        if values.shape != (days, widths[name]):
+            raise ValueError(f"{name} has shape {values.shape}, expected {(days, widths[name])}")
+        values[np.isinf(values)] = np.nan
+
+    policy = series["policy"]
+    known = ~np.isnan(policy)
+    if not np.isin(policy[known], range(1, constants.num_levels + 1)).all():
+        raise ValueError(f"policy must hold whole levels from 1 to {constants.num_levels}")
+    last_known = np.maximum.accumulate(known * np.arange(days)[:, None])
+    return Record(
+        constants=constants,
+        levels=np.nan_to_num(np.take_along_axis(policy, last_known, 0), nan=1).astype(np.int64),
+        payments=np.nan_to_num(series["subsidy"][:, 0]),
+        deaths=series["deaths"],
+        compartments={name: series[name] for name in COMPARTMENTS},
+    )
