@@ -1,0 +1,41 @@
+"""What observations and actions are: elements, layouts and masks. Nothing here knows a device."""
+
+from warpenv.schema.actions import Actions, Discrete, Ranges
+from warpenv.schema.base import Element, Observation, stacked
+from warpenv.schema.elements import (
+    And,
+    Array,
+    Continuous,
+    DiscreteExclusive,
+    DiscreteInclusive,
+    Encoding,
+    Image,
+    NamedDiscreteExclusive,
+    NamedDiscreteInclusive,
+    Null,
+    OrExclusive,
+    OrInclusive,
+    Set,
+)
+
+__all__ = [
+    "Actions",
+    "And",
+    "Array",
+    "Continuous",
+    "Discrete",
+    "DiscreteExclusive",
+    "DiscreteInclusive",
+    "Element",
+    "Encoding",
+    "Image",
+    "NamedDiscreteExclusive",
+    "NamedDiscreteInclusive",
+    "Null",
+    "Observation",
+    "OrExclusive",
+    "OrInclusive",
+    "Ranges",
+    "Set",
+    "stacked",
+]

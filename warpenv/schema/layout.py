@@ -1,0 +1,2 @@
+def describe(element: object) -> str:
+    return repr(element)
