@@ -2,20 +2,15 @@
 
 from warpenv.schema.actions import Actions, Discrete, Ranges
 from warpenv.schema.base import Element, Observation, stacked
+from warpenv.schema.containers import And, Array, Encoding, OrExclusive, OrInclusive, Set
 from warpenv.schema.elements import (
-    And,
-    Array,
     Continuous,
     DiscreteExclusive,
     DiscreteInclusive,
-    Encoding,
     Image,
     NamedDiscreteExclusive,
     NamedDiscreteInclusive,
     Null,
-    OrExclusive,
-    OrInclusive,
-    Set,
 )
 
 __all__ = [

@@ -88,7 +88,7 @@ class Element:
 
     def stacked(self, k: int) -> "Element":
         """The element of `k` frames of this one, oldest first."""
-        from warpenv.schema.elements import Array
+        from warpenv.schema.containers import Array
 
         if not self.nestable:
             raise ValueError(f"{type(self).__name__} observations cannot be stacked")
