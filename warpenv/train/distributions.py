@@ -1,0 +1,99 @@
+"""The distribution over discrete actions: several branches, some choices forbidden."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+
+import torch
+from torch import Tensor
+
+# Far enough below any logit to get probability 0 exactly, yet finite, so that 0 · log 0 is 0.
+_FORBIDDEN = -1e30
+
+
+class MaskedMultiCategorical:
+    """An independent choice on each branch, among those that the mask allows.
+
+    `logits` and `mask` (true = allowed, None = everything) are (..., sum of branches). Actions are laid out
+    as the simulator takes them: (...) for one branch, (..., branches) for several. Sums are taken in float32
+    at least. Nothing waits for the device, so every method can be captured in a CUDA graph.
+    """
+
+    def __init__(self, logits: Tensor, mask: Tensor | None, branches: Sequence[int]) -> None:
+        self.branches = tuple(branches)
+        if min(self.branches, default=0) < 1 or logits.shape[-1:] != (sum(self.branches),):
+            raise ValueError(f"logits of shape {tuple(logits.shape)} do not fit the branches {self.branches}")
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        if mask is not None:
+            if mask.dtype != torch.bool or mask.shape[-1:] != logits.shape[-1:]:
+                raise ValueError(
+                    f"the mask must be bool with {logits.shape[-1]} choices on its last axis, "
+                    f"got {mask.dtype} of shape {tuple(mask.shape)}"
+                )
+            logits = torch.where(mask, logits, _FORBIDDEN)
+        self.batch_shape = logits.shape[:-1]
+        self.action_shape = (
+            self.batch_shape if len(self.branches) == 1 else (*self.batch_shape, len(self.branches))
+        )
+
+        # Neighbouring branches of one size are handled together as a run, (choices, branches, rows).
+        # With choices first, reductions run across rows: many times faster when there are few choices.
+        runs = [(len(list(same)), size) for size, same in groupby(self.branches)]
+        self._run_lengths = [length for length, _ in runs]
+        pieces = _split(logits.reshape(-1, logits.shape[-1]).T, [length * size for length, size in runs])
+        self._logits = [
+            piece.unflatten(0, run).transpose(0, 1).contiguous()
+            for piece, run in zip(pieces, runs, strict=True)
+        ]
+
+    @cached_property
+    def _log_probs(self) -> list[Tensor]:
+        return [run.log_softmax(0) for run in self._logits]
+
+    @torch.no_grad()
+    def sample(self, generator: torch.Generator | None = None, uniform: Tensor | None = None) -> Tensor:
+        """Draw int64 actions. `uniform`, shaped like them and within [0, 1], replaces the random numbers."""
+        if uniform is None:
+            uniform = torch.rand(self.action_shape, generator=generator, device=self._logits[0].device)
+        choices = []
+        for logits, fraction in zip(self._logits, self._by_run(uniform, "uniform"), strict=True):
+            probs = logits.softmax(0)
+            # Zero at impossible choices and positive thresholds up to its maximum: however the running sum
+            # is rounded, some choice reaches the threshold, and only a possible one can.
+            reach = probs.cumsum(0).mul_(probs.sign())
+            threshold = (fraction * reach.amax(0)).clamp_(min=torch.finfo(torch.float32).tiny)
+            choices.append((reach >= threshold).max(0).indices)
+        return self._as_actions(choices)
+
+    def mode(self) -> Tensor:
+        """The likeliest allowed actions."""
+        return self._as_actions([run.max(0).indices for run in self._logits])
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """The log-probability of whole actions, (...)."""
+        runs = zip(self._log_probs, self._by_run(actions.long(), "actions"), strict=True)
+        return self._total([log_probs.gather(0, choices[None]) for log_probs, choices in runs])
+
+    def entropy(self) -> Tensor:
+        """The entropy of whole actions in nats, (...)."""
+        # A second softmax is cheaper than exp, which is slow on a CPU where it underflows.
+        runs = zip(self._logits, self._log_probs, strict=True)
+        return -self._total([logits.softmax(0) * log_probs for logits, log_probs in runs])
+
+    def _by_run(self, values: Tensor, what: str) -> Sequence[Tensor]:
+        if values.shape not in (self.action_shape, (*self.batch_shape, len(self.branches))):
+            raise ValueError(f"{what} must have shape {tuple(self.action_shape)}, got {tuple(values.shape)}")
+        return _split(values.reshape(-1, len(self.branches)).T, self._run_lengths)
+
+    def _as_actions(self, runs: list[Tensor]) -> Tensor:
+        joined = runs[0] if len(runs) == 1 else torch.cat(runs)
+        return joined.T.contiguous().view(self.action_shape)
+
+    def _total(self, runs: list[Tensor]) -> Tensor:
+        first, *rest = (run.sum((0, 1)) for run in runs)
+        return sum(rest, first).view(self.batch_shape)
+
+
+def _split(tensor: Tensor, sizes: list[int]) -> Sequence[Tensor]:
+    # Splitting into one piece would still cost a copy in the backward pass.
+    return (tensor,) if len(sizes) == 1 else tensor.split(sizes)
