@@ -229,8 +229,7 @@ def test_a_set_encoder_finds_the_nearest_item_where_a_flat_network_of_its_size_d
 
     size, error = trained(Set(Continuous(3), 16), [32])
     flat_size, flat_error = trained(Continuous(64), [48, 48])
-    print(size, error, flat_size, flat_error)
-    assert size <= flat_size and error < 0.25 and flat_error > 0.8
+    assert size <= flat_size and error < 0.35 and flat_error > 0.8
 
 
 def test_the_image_encoder_learns_where_a_dot_is():

@@ -2,6 +2,7 @@
 
 from warpenv.schema.actions import Actions, Discrete, Ranges
 from warpenv.schema.base import Element, Observation, stacked
+from warpenv.schema.compatibility import compatibility_hash, compatible
 from warpenv.schema.containers import And, Array, Encoding, OrExclusive, OrInclusive, Set
 from warpenv.schema.elements import (
     Continuous,
@@ -12,6 +13,9 @@ from warpenv.schema.elements import (
     NamedDiscreteInclusive,
     Null,
 )
+from warpenv.schema.layout import describe, views
+from warpenv.schema.masks import MaskWriter, from_mlagents, to_mlagents
+from warpenv.schema.serialization import from_json, to_json
 
 __all__ = [
     "Actions",
@@ -24,6 +28,7 @@ __all__ = [
     "Element",
     "Encoding",
     "Image",
+    "MaskWriter",
     "NamedDiscreteExclusive",
     "NamedDiscreteInclusive",
     "Null",
@@ -32,5 +37,13 @@ __all__ = [
     "OrInclusive",
     "Ranges",
     "Set",
+    "compatibility_hash",
+    "compatible",
+    "describe",
+    "from_json",
+    "from_mlagents",
     "stacked",
+    "to_json",
+    "to_mlagents",
+    "views",
 ]

@@ -1,7 +1,7 @@
 """What all observation elements share: sizes, limits, and the way into and out of a vector."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
@@ -93,6 +93,18 @@ class Element:
         if not self.nestable:
             raise ValueError(f"{type(self).__name__} observations cannot be stacked")
         return Array(self, k)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain JSON data. A kind with fields of other types overrides this and `from_dict`."""
+        from warpenv.schema.serialization import pack
+
+        return {each.name: pack(getattr(self, each.name)) for each in fields(self)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Element":
+        from warpenv.schema.serialization import unpack
+
+        return cls(**{name: unpack(value) for name, value in data.items()})
 
     def __str__(self) -> str:
         from warpenv.schema.layout import describe

@@ -29,7 +29,7 @@ def kaiming_(layer: nn.Linear | nn.Conv2d, init: str) -> None:
     """Draw weights of variance 2 / fan-in, from a Gaussian or uniformly, and zero the biases."""
     if layer.weight.numel():
         draw = {"gaussian": nn.init.kaiming_normal_, "uniform": nn.init.kaiming_uniform_}[init]
-        draw(layer.weight, nonlinearity="relu")  # type: ignore[operator]
+        draw(layer.weight, nonlinearity="relu")
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
 
