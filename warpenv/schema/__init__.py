@@ -1,6 +1,7 @@
 """What observations and actions are: elements, layouts and masks. Nothing here knows a device."""
 
 from warpenv.schema.actions import Actions, Discrete, Ranges
+from warpenv.schema.alphabets import Alphabet, Names, Numbers
 from warpenv.schema.base import Element, Observation, stacked
 from warpenv.schema.compatibility import compatibility_hash, compatible
 from warpenv.schema.containers import And, Array, Encoding, OrExclusive, OrInclusive, Set
@@ -16,9 +17,11 @@ from warpenv.schema.elements import (
 from warpenv.schema.layout import describe, views
 from warpenv.schema.masks import MaskWriter, from_mlagents, to_mlagents
 from warpenv.schema.serialization import from_json, to_json
+from warpenv.schema.tokens import Segment, Tokens
 
 __all__ = [
     "Actions",
+    "Alphabet",
     "And",
     "Array",
     "Continuous",
@@ -31,12 +34,16 @@ __all__ = [
     "MaskWriter",
     "NamedDiscreteExclusive",
     "NamedDiscreteInclusive",
+    "Names",
     "Null",
+    "Numbers",
     "Observation",
     "OrExclusive",
     "OrInclusive",
     "Ranges",
+    "Segment",
     "Set",
+    "Tokens",
     "compatibility_hash",
     "compatible",
     "describe",

@@ -15,6 +15,7 @@ from warpenv.schema.elements import (
     NamedDiscreteExclusive,
     NamedDiscreteInclusive,
 )
+from warpenv.schema.tokens import Tokens
 
 
 def compatible(first: Observation, second: Observation) -> bool:
@@ -43,4 +44,10 @@ def _signature(observation: Observation) -> list[Any]:
             return [kind, sorted(observation.names)]
         case Continuous() | DiscreteExclusive() | DiscreteInclusive() | Image():
             return [kind, observation.shape]
+        case Tokens():
+            fields = observation.to_dict()
+            return [
+                kind,
+                *({item["name"]: item for item in fields[key]} for key in ("alphabets", "segments")),
+            ]
     return [kind, {name: value for name, value in observation.to_dict().items() if name != "tag"}]

@@ -10,6 +10,7 @@ from warpenv.schema.base import Element, Observation
 from warpenv.schema.checks import member, misfit
 from warpenv.schema.containers import And, Array, Encoding, OrExclusive, OrInclusive, Set
 from warpenv.schema.elements import Continuous, NamedDiscreteExclusive, NamedDiscreteInclusive
+from warpenv.schema.tokens import Tokens
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ def views(observation: Observation, batch: Any) -> Any:
             # Splitting one axis in two is a view whatever the strides.
             rows = (*batch.shape[:-1], observation.slots, observation.element.size)
             data = views(observation.element, batch[..., : observation.flags_offset].reshape(rows))
+        case Tokens():
+            return {
+                name: batch[..., observation.slices[name]].reshape((*batch.shape[:-1], *segment.shape))
+                for name, segment in observation.segments
+            }
         case _:
             return batch
     return (
@@ -71,6 +77,11 @@ def _rows(element: Element, path: str, offset: int) -> Iterator[tuple[str, int, 
         case And() | OrExclusive() | OrInclusive():
             for name, own in element.slices.items():
                 yield from _rows(element.children[name], member(path, name), offset + own.start)
+        case Tokens():
+            for name, segment in element.segments:
+                first, alphabet = element.offset(name), segment.alphabet
+                label = f"{alphabet.name}: tokens {first} to {first + len(alphabet) - 1}"
+                yield member(path, name), offset + element.slices[name].start, segment.size, label
     if isinstance(element, Set | OrExclusive | OrInclusive):
         yield path, offset + element.flags_offset, element.size - element.flags_offset, "flags"
 

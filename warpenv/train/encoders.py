@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from warpenv import schema
 from warpenv.schema import Element, Observation, checks
 from warpenv.train.layers import ACTIVATIONS, INITS, Linear, kaiming_
+from warpenv.train.token_encoder import TokenEncoder
 
 
 def build_encoder(
@@ -39,6 +40,9 @@ def build_encoder(
 def encoder_for(element: Any, init: str) -> Any:
     """The module for one element, with `.output_size`. Register one for each new kind of element."""
     raise ValueError(f"no encoder is known for {checks.show(element)}")
+
+
+encoder_for.register(schema.Tokens, TokenEncoder)
 
 
 class Encoder(nn.Module):
