@@ -1,0 +1,1 @@
+"""ByteFight's "Paint": the game, its match logs and their tokens."""
