@@ -1,0 +1,73 @@
+"""`warpenv train`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from warpenv.cli import _options
+
+INTERRUPTED = 130  # the shell's status for Ctrl-C
+
+
+def _parse_num_envs(ctx: click.Context, param: click.Parameter, text: str | None) -> int | str | None:
+    return text if text in (None, "auto") else click.IntRange(min=1).convert(text, param, ctx)
+
+
+@click.command()
+@click.argument("env")
+@_options.settings
+@click.option("--steps", type=click.IntRange(min=1), help="Short for --set train.total_steps=N.")
+@click.option("--num-envs", metavar="N|auto", callback=_parse_num_envs, help="Replicas, over all processes.")
+@_options.device
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="[default: 0]")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="[default: runs/ENV]")
+@click.option("--resume", is_flag=True, help="Continue the run in that folder.")
+@click.option("--overwrite", is_flag=True, help="Replace the run in that folder.")
+@_options.as_json
+def command(
+    env: str, settings: dict[str, Any], steps: int | None, out: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Train a policy for each group of ENV: a name, a YAML run file or your own module.
+
+    --set changes the environment's settings, and the trainer's as train.KEY, such as
+    train.learning_rate=3e-4 or train.groups.planner.mode=constant.
+    """
+    from warpenv.train.metrics import json_ready
+    from warpenv.train.run import train
+
+    prefix = "train."
+    changes = {
+        key.removeprefix(prefix): settings.pop(key) for key in list(settings) if key.startswith(prefix)
+    }
+    if steps is not None:
+        changes["total_steps"] = steps
+    out = out or Path("runs", Path(env.partition(":")[0]).stem)
+    try:
+        trainer = train(env, changes, out=out, settings=settings, **options)
+    except KeyboardInterrupt as interrupt:
+        click.echo(
+            f"Interrupted: {interrupt}. Continue with --resume." if interrupt.args else "Interrupted.",
+            err=True,
+        )
+        raise SystemExit(INTERRUPTED) from None
+    if not trainer.leads:
+        return
+    means = json_ready(trainer.episode_means())
+    returns = {name: means[key] for name in trainer.sim.groups if (key := f"return/{name}") in means}
+    if as_json:
+        result = {
+            "run": str(out),
+            "steps": trainer.steps,
+            "num_envs": trainer.num_envs,
+            "seconds": trainer.seconds,
+        }
+        click.echo(json.dumps(result | {"mean_return": returns}))
+        return
+    click.echo(
+        f"Trained for {trainer.steps:,} steps of {trainer.num_envs:,} replicas in {trainer.seconds:.1f} s."
+    )
+    for name, value in returns.items():
+        click.echo(f"  {name}: mean return {value:.5g} in the latest episodes")
+    click.echo(f"{out} holds " + ", ".join(sorted(path.name for path in out.glob("[!.]*"))))

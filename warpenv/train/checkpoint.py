@@ -1,0 +1,95 @@
+"""Checkpoints: one safetensors file whose header is JSON, so that loading one runs no code."""
+
+import difflib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from warpenv.files import atomic_path
+from warpenv.train.config import NetworkConfig, TrainConfig
+
+VERSION = 1
+FILE_NAME = "checkpoint.safetensors"
+HEADER_KEY = "warpenv.checkpoint"
+MAX_DIFFERENCE_LINES = 40
+
+
+class PolicyRecord(BaseModel):
+    network: NetworkConfig
+    own_model: bool
+    interface: dict[str, Any]  # the schemas that the weights were learned for
+
+
+class Header(BaseModel):
+    version: int = VERSION
+    environment: str  # the name of its class
+    settings: dict[str, Any]
+    num_envs: PositiveInt  # over all processes
+    seed: NonNegativeInt
+    config: TrainConfig
+    iteration: NonNegativeInt
+    seconds: float
+    policies: dict[str, PolicyRecord]
+    layouts: list[Any]  # of each process's snapshot
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    header: Header
+    tensors: dict[str, Tensor]  # on the CPU, named like paths
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(save(self.tensors, {HEADER_KEY: self.header.model_dump_json()}))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Checkpoint":
+        """Read a checkpoint file, or the one in a run's folder."""
+        file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+        if not file.is_file():
+            raise ValueError(f"there is no checkpoint at {file}")
+        try:
+            with safe_open(file, "pt") as stored:
+                header = json.loads((stored.metadata() or {}).get(HEADER_KEY, "null"))
+                if not isinstance(header, dict):
+                    raise ValueError("it has no warpenv header")
+                if header.get("version") != VERSION:
+                    raise ValueError(f"its version is {header.get('version')}; only {VERSION} can be read")
+                names = stored.keys()
+                tensors = {name: stored.get_tensor(name).clone() for name in names}
+            return cls(Header.model_validate(header), tensors)
+        except (SafetensorError, ValueError) as error:
+            raise ValueError(f"{file} is not a usable checkpoint: {error}") from error
+
+    def under(self, prefix: str) -> dict[str, Tensor]:
+        """The tensors that `prefixed(prefix, ...)` named."""
+        start = f"{prefix}/"
+        return {
+            name.removeprefix(start): part for name, part in self.tensors.items() if name.startswith(start)
+        }
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies on the CPU, named for a checkpoint."""
+    return {
+        f"{prefix}/{name}": part.detach().to("cpu", copy=True).contiguous() for name, part in tensors.items()
+    }
+
+
+def require_same(stored: Any, present: Any, what: str) -> None:
+    """Raise, with their difference, unless two JSON values are equal."""
+    before, after = (json.dumps(side, indent=1, sort_keys=True).splitlines() for side in (stored, present))
+    if before != after:
+        lines = difflib.unified_diff(before, after, "the checkpoint", "this run", lineterm="")
+        raise ValueError(
+            f"the checkpoint was made for {what}:\n" + "\n".join(islice(lines, MAX_DIFFERENCE_LINES))
+        )

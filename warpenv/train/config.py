@@ -1,0 +1,140 @@
+"""The settings of a training run: the `train:` section of a run file."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+# One value, or several that are spread evenly over the run and joined by straight lines.
+Schedule = Annotated[
+    tuple[NonNegativeFloat, ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
+    Field(min_length=1),
+]
+
+
+def scheduled(schedule: Schedule, progress: float) -> float:
+    """The value of a schedule when the share `progress` of the run is done."""
+    return float(np.interp(progress * (len(schedule) - 1), range(len(schedule)), schedule))
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error on one line."""
+    faults = (
+        [".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")]
+        for each in error.errors()
+    )
+    return "; ".join(": ".join(filter(None, fault)) for fault in faults)
+
+
+class NetworkConfig(BaseModel):
+    """What a policy is built from. A checkpoint keeps it beside the weights."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    hidden: tuple[PositiveInt, ...] = Field((64, 64), description="Widths of the hidden layers.")
+    activation: Literal["tanh", "relu"] = "tanh"
+    shared_trunk: bool = Field(False, description="Actor and critic share the encoder and hidden layers.")
+    agent_embedding: NonNegativeInt = Field(0, description="Width of an embedding of the agent's index.")
+    central_critic: bool = Field(False, description="The critic also sees the whole replica.")
+    normalise_observations: bool = True
+    normalise_values: bool = True
+    model: str | None = Field(None, description="`module:factory` of your own torch model.")
+
+    @model_validator(mode="after")
+    def _check_trunk(self) -> Self:
+        if self.shared_trunk and self.central_critic:
+            raise ValueError("a central critic cannot share its trunk with the actor")
+        return self
+
+
+class GroupConfig(NetworkConfig):
+    """How one group is played, and how it learns."""
+
+    mode: Literal["train", "frozen", "random", "constant", "scripted"] = "train"
+    load: Path | None = Field(None, description="A run or checkpoint to take this group's policy from.")
+    action: int | float | tuple[int | float, ...] = Field(0, description="What a constant group plays.")
+    script: str | None = Field(None, description="`module:function` that plays a scripted group.")
+
+    algorithm: Literal["ppo", "a2c"] = Field("ppo", description="a2c: one step on the whole rollout.")
+    epochs: PositiveInt = 4
+    minibatches: PositiveInt = 4
+    clip: PositiveFloat = 0.2
+    gamma: Fraction = Field(0.99, description="Discount per step of the simulator.")
+    gae_lambda: Fraction = Field(0.95, description="Applied once per decision, not on forced steps.")
+    learning_rate: Schedule = (1e-3,)
+    entropy_weight: Schedule = (0.0,)
+    value_weight: NonNegativeFloat = 0.5
+    max_grad_norm: PositiveFloat = 0.5
+    normalise_advantages: bool = True
+    forced_critic_stride: PositiveInt = Field(16, description="The critic learns one forced step in so many.")
+
+    @model_validator(mode="after")
+    def _check_mode(self) -> Self:
+        if (self.mode == "scripted") != (self.script is not None):
+            raise ValueError("`mode: scripted` and `script` go together")
+        if self.load is not None and self.mode not in ("train", "frozen"):
+            raise ValueError(f"`load` needs `mode: train` or `mode: frozen`, not `mode: {self.mode}`")
+        return self
+
+    @property
+    def network(self) -> NetworkConfig:
+        return NetworkConfig(**self.model_dump(include=set(NetworkConfig.model_fields)))
+
+
+class SpeedConfig(BaseModel):
+    """How the work is run. None of it changes what is optimised."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    precision: Literal["auto", "float32", "bfloat16"] = Field("auto", description="auto: bfloat16 on a GPU.")
+    cuda_graphs: bool = True
+    compile: bool | Literal["auto", "autotune"] = Field("auto", description="auto: long runs on a GPU.")
+    pad_layers: bool = Field(True, description="Pad bfloat16 products on a GPU to multiples of 8.")
+    fused_adam: bool = True
+    skip_forced: bool = Field(True, description="Leave forced steps and dead agents out of the batches.")
+    shuffle_block: PositiveInt = Field(32, description="Large batches are shuffled in runs of this length.")
+
+
+class TrainConfig(GroupConfig):
+    """A whole run. The fields it inherits are the defaults of every group."""
+
+    total_steps: PositiveInt = Field(1_000_000, description="Steps of one replica, summed over all of them.")
+    rollout_length: PositiveInt = 32
+    stack: PositiveInt = Field(1, description="Observations stacked for the policy.")
+    groups: dict[str, dict[str, Any]] = Field({}, description="What differs for each group.")
+    speed: SpeedConfig = SpeedConfig()
+    target_return: float | None = Field(None, description="Stop once every trained group averages this.")
+    max_seconds: PositiveFloat | None = Field(None, description="Stop after this long.")
+    checkpoint_seconds: NonNegativeFloat = Field(60, description="Time between checkpoints.")
+
+    @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        for name in self.groups:
+            try:
+                self.for_group(name)
+            except ValidationError as error:
+                raise ValueError(f"in the group {name!r}: {explain(error)}") from None
+        return self
+
+    def for_group(self, name: str) -> GroupConfig:
+        defaults = self.model_dump(include=set(GroupConfig.model_fields))
+        return GroupConfig.model_validate(defaults | self.groups.get(name, {}))
+
+    def named_code(self) -> list[str]:
+        """The models and scripts that these settings would import."""
+        groups = [self, *map(self.for_group, self.groups)]
+        return sorted({name for group in groups for name in (group.model, group.script) if name})

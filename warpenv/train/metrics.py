@@ -1,0 +1,65 @@
+"""Where a run's metrics go: JSON Lines, TensorBoard, and a picture of the learning curves."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from warpenv.files import atomic_path
+
+Metrics = dict[str, float]
+
+FORMAT_VERSION = 1
+CURVES = ("return", "entropy", "kl", "clip_fraction", "explained_variance", "speed")
+
+
+def json_ready(metrics: Metrics) -> dict[str, float | None]:
+    """JSON has no NaN or infinity; they become null."""
+    return {key: value if math.isfinite(value) else None for key, value in metrics.items()}
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """The records of a metrics file, less a last line that a kill cut short."""
+    whole_lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in whole_lines if line.strip()]
+
+
+class MetricsLog:
+    """Appends to a run's logs, after dropping what they hold beyond `steps`, where the run resumes."""
+
+    def __init__(self, lines: Path, events: Path, steps: int) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        kept = [record for record in read_metrics(lines) if record["steps"] <= steps] if steps else []
+        with atomic_path(lines) as path:
+            path.write_text("".join(json.dumps(record) + "\n" for record in kept), encoding="utf-8")
+        self._lines = lines.open("a", encoding="utf-8", buffering=1)
+        self._events = SummaryWriter(str(events), purge_step=steps + 1 if steps else None, max_queue=1000)
+
+    def write(self, metrics: Metrics) -> None:
+        self._lines.write(json.dumps({"version": FORMAT_VERSION} | json_ready(metrics)) + "\n")
+        for key, value in metrics.items():
+            if "/" in key:
+                self._events.add_scalar(key, value, int(metrics["steps"]))
+
+    def close(self) -> None:
+        self._events.close()
+        self._lines.close()
+
+
+def plot_curves(records: list[dict[str, Any]], path: Path, title: str) -> None:
+    """Draw each of `CURVES` against steps, with a line for each group."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(12, 6), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    keys = sorted({key for record in records for key in record})
+    for axes, curve in zip(figure.subplots(2, 3).flat, CURVES, strict=True):
+        for key in (key for key in keys if key.startswith(f"{curve}/")):
+            points = [(record["steps"], record[key]) for record in records if record.get(key) is not None]
+            axes.plot(*zip(*points, strict=True), label=key.partition("/")[2])
+        axes.set(title=curve.replace("_", " "), xlabel="steps")
+        if axes.lines:
+            axes.legend()
+    with atomic_path(path) as temporary:
+        figure.savefig(temporary, dpi=90)

@@ -1,0 +1,63 @@
+"""Adam over one flat buffer, so that averaging, clipping and stepping take one launch each."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from warpenv.train import distributed
+
+ALIGNMENT = 16  # floats; vectorised kernels want each parameter on a 64-byte boundary
+
+
+class FlatAdam:
+    """Moves the given parameters into one buffer and steps them. Its state is all on the device."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter], max_grad_norm: float, fused: bool) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.max_grad_norm, self.fused = max_grad_norm, fused
+        self._gaps = [parameter.new_zeros(-parameter.numel() % ALIGNMENT) for parameter in self.parameters]
+        self.weights = self._join(parameter.detach() for parameter in self.parameters)
+        start = 0
+        for parameter, gap in zip(self.parameters, self._gaps, strict=True):
+            parameter.data = self.weights[start : start + parameter.numel()].view(parameter.shape)
+            start += parameter.numel() + len(gap)
+        distributed.copy_from_first(self.weights)
+        self.learning_rate = self.weights.new_zeros(())
+        self.state = {
+            "step": self.weights.new_zeros(()),
+            "mean": torch.zeros_like(self.weights),
+            "mean_square": torch.zeros_like(self.weights),
+        }
+
+    def _join(self, tensors: Iterable[Tensor]) -> Tensor:
+        pairs = zip(tensors, self._gaps, strict=True)
+        return torch.cat([part for tensor, gap in pairs for part in (tensor.reshape(-1), gap)])
+
+    def step(self, loss: Tensor) -> Tensor:
+        """Descend the gradient of `loss`, averaged over the processes, and return its unclipped norm."""
+        gradient = self._join(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        if distributed.world_size() > 1:
+            distributed.total(gradient).div_(distributed.world_size())
+        norm = torch.linalg.vector_norm(gradient)
+        gradient /= (norm / self.max_grad_norm).clamp(min=1)
+        adam(
+            [self.weights],
+            [gradient],
+            [self.state["mean"]],
+            [self.state["mean_square"]],
+            [],
+            [self.state["step"]],
+            foreach=False,
+            fused=self.fused,
+            capturable=gradient.is_cuda,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.learning_rate,
+            weight_decay=0.0,
+            eps=1e-5,
+            maximize=False,
+        )
+        return norm

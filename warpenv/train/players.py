@@ -1,0 +1,76 @@
+"""Who plays each group: a policy that is new or loaded, or something fixed."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from warpenv.schema.serialization import pack
+from warpenv.simulator import Simulator
+from warpenv.train.checkpoint import Checkpoint, PolicyRecord, require_same
+from warpenv.train.config import GroupConfig, NetworkConfig
+from warpenv.train.policy import ModelFactory, Policy, central_state
+from warpenv.train.rollout import Player
+
+
+def imported(name: str) -> Callable[..., Any]:
+    """The function or class that `module:name` stands for."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"cannot import {name!r}: {error}") from error
+
+
+def record_of(sim: Simulator, name: str, network: NetworkConfig, own_model: bool) -> PolicyRecord:
+    group = sim.groups[name]
+    interface = {"observation": pack(group.observation), "actions": pack(group.actions)}
+    if network.agent_embedding:
+        interface["agents"] = group.size
+    if network.central_critic:
+        interface["state"] = pack(central_state(sim))
+    return PolicyRecord(network=network, own_model=own_model, interface=interface)
+
+
+def load_policy(
+    sim: Simulator, name: str, checkpoint: Checkpoint, model: ModelFactory | None = None
+) -> Policy:
+    """A checkpoint's policy for the group `name`. A model of your own is passed in: a file names no code."""
+    policies = checkpoint.header.policies
+    if name not in policies or name not in sim.groups:
+        raise ValueError(
+            f"no policy for {name!r}: the checkpoint has policies for {list(policies)}, "
+            f"and the environment has the groups {list(sim.groups)}"
+        )
+    stored = policies[name]
+    if stored.own_model and model is None:
+        raise ValueError(f"the policy of {name!r} uses a model of its own, which must be given to load it")
+    present = record_of(sim, name, stored.network, stored.own_model)
+    require_same(stored.interface, present.interface, f"another schema of the group {name!r}")
+    policy = Policy(sim, name, stored.network, model)
+    try:
+        policy.load_state_dict(checkpoint.under(f"policy/{name}"))
+    except RuntimeError as error:
+        raise ValueError(f"the checkpoint's weights do not fit the model of {name!r}: {error}") from error
+    return policy
+
+
+def fixed_player(sim: Simulator, name: str, config: GroupConfig) -> Player:
+    """The player of a group that has no network."""
+    if config.script is not None:
+        return imported(config.script)
+    buffers = sim.sample_actions()
+    if config.mode == "random":
+        return lambda step: sim.sample_actions(out=buffers)[name]
+    actions = sim.groups[name].actions
+    values = config.action if isinstance(config.action, tuple) else (config.action,)
+    branches, count = len(actions.branches), len(actions.branches) + actions.num_continuous
+    values = values * count if len(values) == 1 else values
+    choices = zip(values, actions.branches, strict=False)
+    if len(values) != count or any(value not in range(size) for value, size in choices):
+        raise ValueError(f"the constant action {config.action} of {name!r} is not one of {actions}")
+    own = buffers[name]
+    parts = own if isinstance(own, dict) else {"discrete" if branches else "continuous": own}
+    for kind, part in parts.items():
+        part.copy_(torch.tensor(values[:branches] if kind == "discrete" else values[branches:]))
+    return lambda step: own
