@@ -1,0 +1,108 @@
+// The framework's loops over a tile on a CPU, ordered so that the innermost one vectorises.
+#pragma once
+#include "warpenv/api.cuh"
+#include "warpenv/transpose.cuh"
+
+namespace warpenv {
+
+// A byte's bits as eight bools.
+struct BitsAsBools {
+  bool of[256][8];
+  constexpr BitsAsBools() : of{} {
+    for (int i = 0; i < 256 * 8; ++i) of[i / 8][i % 8] = i / 8 >> i % 8 & 1;
+  }
+};
+constexpr BitsAsBools BITS_AS_BOOLS;
+
+// All of a tile's replicas, or the `count` listed in `chosen`. rows_gpu.cuh says what each loop is for.
+template <bool All> struct Rows {
+  const Tile& tile;
+  int count;
+  const uint8_t* chosen;
+
+  template <class F> WARPENV_FN void teams(F f) const {
+    if constexpr (!NARROW) f(0);
+    else if constexpr (All) Crew::share(tile.count, f);
+    else in_turn(f);
+  }
+
+  template <int Width, class F> WARPENV_FN void cells(F f) const {
+    if constexpr (NARROW && All) {
+#pragma GCC unroll 1
+      for (int i = 0; i < Width; ++i) teams([&](int r) { f(r, i); });
+    } else in_turn([&](int r) { Crew::share(Width, [&](int i) { f(r, i); }); });
+  }
+
+  template <int A, int B, int C, class F> WARPENV_FN void nested(F f) const {
+    in_turn([&](int r) {
+      for (int a = 0; a < A; ++a)
+        for (int b = 0; b < B; ++b) Crew::share(C, [&](int c) { f(r, a, b, c); });
+    });
+  }
+
+  template <int Width, class Holds, class Report> WARPENV_FN void verify(Holds holds, Report report) const {
+    int broken = 0;
+    cells<Width>([&](int r, int i) { broken |= holds(r, i) ? 0 : 1; });
+    if (__builtin_expect(broken, 0))
+      in_turn([&](int r) {
+#pragma GCC unroll 1
+        for (int i = 0; i < Width; ++i)
+          if (!holds(r, i)) report(r, i);
+      });
+  }
+
+  template <int Width, class T> WARPENV_FN void fill(Grid<T> grid, T value) const {
+    bool staged = NARROW && grid.stride != 1;
+    if (All && (!staged || grid.stride == WARPENV_WORK_PITCH))
+      Crew::share(Width * (staged ? WARPENV_WORK_PITCH : NARROW ? tile.count : 1), [&](int i) { grid.first[i] = value; });
+    else cells<Width>([&](int r, int i) { grid(r, i) = value; });
+  }
+
+  template <class Part, class Target> WARPENV_FN void publish(Target target) const {
+    auto stage = Part::Stage::in(tile);
+    if constexpr (!NARROW) Part::blocks([&](auto block) { publish_block(block, stage.first, target(0)); });
+    else if constexpr (All && sizeof(*stage.first) == 4) transpose<Part::width>(stage.first, stage.stride, tile.count, target);
+    else nested<1, 1, Part::width>([&](int r, int, int, int i) { target(r)[i] = stage(r, i); });
+  }
+
+  template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<bool> mask) const {
+    constexpr int WHOLE = Branch::size / 8, REST = Branch::size % 8;
+    in_turn([&](int r) {
+#pragma GCC unroll 1
+      for (int agent = 0; agent < Group::size; ++agent) {
+        bool* target = &mask(r, agent * Group::choices + Branch::start);
+        auto bools = [&](int byte) {
+          return BITS_AS_BOOLS.of[words(r, (Branch::word + byte / 4) * Group::size + agent) >> byte % 4 * 8 & 255];
+        };
+        if constexpr (REST > 0) memcpy(target + 8 * WHOLE, bools(WHOLE), REST);
+        for (int byte = 0; byte < WHOLE; ++byte) memcpy(target + 8 * byte, bools(byte), 8);
+      }
+    });
+  }
+
+ private:
+  template <class F> WARPENV_FN void in_turn(F f) const {
+    if constexpr (!NARROW) f(0);
+    else for (int k = 0; k < (All ? tile.count : count); ++k) f(All ? k : chosen[k]);
+  }
+
+  template <int Offset, int Count, int ItemSize, class T>
+  static WARPENV_FN void publish_block(Block<Offset, Count, ItemSize>, const T* stage, T* target) {
+    if constexpr (Count == 1) memcpy(target + Offset, stage + Offset, ItemSize * sizeof(T));
+    else transpose<ItemSize>(stage + Offset, Count, Count, [&](int i) { return target + Offset + i * ItemSize; });
+  }
+};
+
+template <class Test, class F> WARPENV_FN void where(const Tile& tile, Test test, F f) {
+  if constexpr (NARROW) {
+    static_assert(WARPENV_TILE_SIZE <= 64);
+    uint64_t bits = 0;
+    for (int r = 0; r < tile.count; ++r) bits |= uint64_t(test(r) ? 1 : 0) << r;
+    uint8_t chosen[WARPENV_TILE_SIZE];
+    int count = 0;
+    for (; bits; bits &= bits - 1) chosen[count++] = __builtin_ctzll(bits);
+    if (count) f(Rows<false>{tile, count, chosen});
+  } else if (test(0)) f(Rows<true>{tile});
+}
+
+}  // namespace warpenv

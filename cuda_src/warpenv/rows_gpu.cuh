@@ -1,0 +1,82 @@
+// The framework's loops over a tile on a GPU, where neighbouring threads touch neighbouring values.
+#pragma once
+#include "warpenv/api.cuh"
+
+namespace warpenv {
+
+// All of a tile's replicas, or those whose bit is set in `chosen`.
+template <bool All> struct Rows {
+  const Tile& tile;
+  uint32_t chosen;
+
+  WARPENV_FN bool holds(int r) const { return All || chosen >> r & 1; }
+
+  // f(r) on the members of r's team.
+  template <class F> WARPENV_FN void teams(F f) const {
+    if constexpr (!NARROW) f(0);
+    else if (Crew::rank() < tile.count && holds(Crew::rank())) f(Crew::rank());
+    Crew::barrier();
+  }
+
+  // f(r, i) for each of a replica's `Width` values.
+  template <int Width, class F> WARPENV_FN void cells(F f) const {
+    if constexpr (!NARROW) Crew::share(Width, [&](int i) { f(0, i); });
+    else Crew::share(32 * Width, [&](uint32_t k) {
+      if (k < tile.count * Width && holds(k / Width)) f(k / Width, k % Width);
+    });
+    Crew::barrier();
+  }
+
+  template <int A, int B, int C, class F> WARPENV_FN void nested(F f) const {
+    cells<A * B * C>([&](int r, uint32_t i) { f(r, i / (B * C), i / C % B, i % C); });
+  }
+
+  template <int Width, class Holds, class Report> WARPENV_FN void verify(Holds holds, Report report) const {
+    cells<Width>([&](int r, int i) {
+      if (!holds(r, i)) report(r, i);
+    });
+  }
+
+  // For an array whose rows are adjacent, or a staged one: the whole tile's values are then one stretch.
+  template <int Width, class T> WARPENV_FN void fill(Grid<T> grid, T value) const {
+    bool staged = NARROW && grid.stride != 1;
+    if (All && (!staged || grid.stride == WARPENV_WORK_PITCH))
+      fill_stretch(grid.first, Width * (staged ? WARPENV_WORK_PITCH : NARROW ? tile.count : 1), value);
+    else cells<Width>([&](int r, int i) { grid(r, i) = value; });
+  }
+
+  template <class Part, class Target> WARPENV_FN void publish(Target target) const {
+    auto stage = Part::Stage::in(tile);
+    cells<Part::width>([&](int r, int i) { target(r)[i] = stage(r, i); });
+  }
+
+  template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<bool> mask) const {
+    nested<1, Group::size, Branch::size>([&](int r, int, int agent, int choice) {
+      uint32_t bits = words(r, (Branch::word + (Branch::words > 1 ? choice / 32 : 0)) * Group::size + agent);
+      mask(r, agent * Group::choices + Branch::start + choice) = bits >> (choice & 31) & 1;
+    });
+  }
+
+ private:
+  // Sixteen bytes a store, apart from the ragged ends.
+  template <class T> static WARPENV_FN void fill_stretch(T* first, int count, T value) {
+    constexpr int PER_STORE = 16 / sizeof(T);
+    struct alignas(16) Pack { T values[PER_STORE]; } pack;
+    for (T& slot : pack.values) slot = value;
+    int head = min(count, int((0 - uintptr_t(first)) % 16 / sizeof(T))), packs = (count - head) / PER_STORE;
+    int tail = head + packs * PER_STORE + Crew::rank();
+    if (Crew::rank() < head) first[Crew::rank()] = value;
+    for (int i = Crew::rank(); i < packs; i += Crew::SIZE) ((Pack*)(first + head))[i] = pack;
+    if (tail < count) first[tail] = value;
+    Crew::barrier();
+  }
+};
+
+// f(rows) on the replicas that `test` picks, if there are any.
+template <class Test, class F> WARPENV_FN void where(const Tile& tile, Test test, F f) {
+  if constexpr (NARROW) {
+    if (uint32_t chosen = __ballot_sync(~0u, Crew::rank() < tile.count && test(Crew::rank()))) f(Rows<false>{tile, chosen});
+  } else if (test(0)) f(Rows<true>{tile});
+}
+
+}  // namespace warpenv

@@ -1,0 +1,31 @@
+// How the framework calls an environment's three functions.
+#pragma once
+
+namespace warpenv {
+
+// What this call does with a replica.
+enum Status { PLAYS = 1, TERMINATES = 2, TRUNCATES = 4, RESTARTS = 8 };
+// What happened to an agent at the start of the step.
+enum Note { REPLACED = 1, ABSENT = 2 };
+
+// rules(env, team, r) for each of the rows.
+template <class Rows, class Rules> WARPENV_FN void play(Rows rows, Stage stage, bool final, Rules rules) {
+  const Tile& tile = rows.tile;
+  if constexpr (WARPENV_DEBUG)  // scratch does not last from one function to the next: make that show
+    plan::scratch([&](auto array) {
+      rows.template cells<decltype(array)::width>([&](int r, int i) {
+        auto& value = decltype(array)::in(tile)(r, i);
+        memset(&value, sizeof value == 1 ? 1 : 255, sizeof value);
+      });
+    });
+  const plan::Settings settings = plan::settings(tile);
+  rows.teams([&](int r) {
+    Env env = plan::env(Replica{tile, r, final}, settings);
+    auto key = plan::Key::in(tile);
+    Moment now{uint32_t(key(r, 0)), uint32_t(key(r, 1)), uint32_t(plan::Episode::in(tile)(r)), uint32_t(env.t), stage};
+    Team team(now, tile.site(r, ""), WARPENV_DEBUG && tile.has(REVERSED));
+    rules(env, team, r);
+  });
+}
+
+}  // namespace warpenv

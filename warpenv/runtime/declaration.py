@@ -1,0 +1,154 @@
+"""What an environment declares: its fields, its groups of agents and where its rules are."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from warpenv.schema import Actions, Discrete, Observation, Ranges, stacked
+
+C_TYPES = {
+    np.dtype(np.bool_): "bool",
+    np.dtype(np.int8): "int8_t",
+    np.dtype(np.uint8): "uint8_t",
+    np.dtype(np.int16): "int16_t",
+    np.dtype(np.int32): "int",
+    np.dtype(np.int64): "int64_t",
+    np.dtype(np.float32): "float",
+    np.dtype(np.float64): "double",
+}
+MAX_AGENTS = 2**20
+MAX_STACK = 1024
+
+Dimension = str | int  # a name is that of a size, a group, or "everyone"
+
+
+class Field:
+    """A typed array. Python's `float` and `int` stand for the 32-bit types."""
+
+    kind: ClassVar[str]
+    value: np.ndarray | None = None
+
+    def __init__(self, dtype: DTypeLike, *dims: Dimension) -> None:
+        self.dtype = np.dtype(np.float32 if dtype is float else np.int32 if dtype is int else dtype)
+        if self.dtype not in C_TYPES:
+            raise ValueError(
+                f"a field cannot hold {self.dtype}; the types are {', '.join(map(str, C_TYPES))}"
+            )
+        self.dims = dims
+
+
+class State(Field):
+    """Per replica, and written afresh by each reset. With a `pool`, a reset first copies in one of its rows."""
+
+    kind = "state"
+
+    def __init__(self, dtype: DTypeLike, *dims: Dimension, pool: ArrayLike | None = None) -> None:
+        super().__init__(dtype, *dims)
+        self.pool = None if pool is None else np.asarray(pool)
+
+
+class Parameter(Field):
+    """Per replica, and kept across resets."""
+
+    kind = "parameter"
+
+    def __init__(self, dtype: DTypeLike, *dims: Dimension, value: ArrayLike = 0) -> None:
+        super().__init__(dtype, *dims)
+        self.value = np.asarray(value)
+
+
+class Constant(Field):
+    """Shared by all replicas, and read-only in a kernel. Without `dims` it takes the shape of its value."""
+
+    kind = "constant"
+
+    def __init__(self, dtype: DTypeLike, *dims: Dimension, value: ArrayLike) -> None:
+        self.value = np.asarray(value)
+        super().__init__(dtype, *(dims or self.value.shape))
+
+
+class Scratch(Field):
+    """A team's working memory, which lasts for one call of `reset`, `step` or `observe`."""
+
+    kind = "scratch"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Agents that share one observation schema and one set of actions."""
+
+    size: int
+    observation: Observation
+    action: Discrete | Ranges | Mapping[str, Discrete | Ranges] | Actions
+    masked: bool = False  # the rules may forbid choices
+    mortal: bool = False  # agents may leave and spawn
+    bounds: tuple[ArrayLike, ArrayLike] | None = None  # of the observation's values, for its gymnasium space
+    actions: Actions = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.size, int) or not 1 <= self.size <= MAX_AGENTS:
+            raise ValueError(f"a group has from 1 to {MAX_AGENTS:,} agents, got {self.size!r}")
+        object.__setattr__(self, "actions", Actions(self.action))
+        if self.masked and not self.actions.branches:
+            raise ValueError("a masked group needs a Discrete action")
+
+    def stacked(self, frames: int) -> "Group":
+        """The group as a policy sees it when the last `frames` observations are joined."""
+        if frames == 1:
+            return self
+        return replace(self, observation=stacked(self.observation, frames), bounds=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """An environment under fixed settings. The rules are in the file `source`, or in the string `code`."""
+
+    source: str | Path | None = None
+    code: str | None = None
+    groups: Mapping[str, Group]
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    sizes: Mapping[str, int | bool] = field(default_factory=dict)  # compile-time constants
+    metrics: Sequence[str] = ()  # totals of an episode, which the rules add to
+    global_state: Any = None  # a schema element, for a centralised critic
+    world_reward: Literal["sum", "mean"] = "sum"  # how a VectorEnv joins the agents' rewards
+    team_size: int | None = None  # GPU threads a replica: 1, or a multiple of 32. None picks by size
+
+    def __post_init__(self) -> None:
+        if (self.source is None) == (self.code is None):
+            raise ValueError("a Spec needs either source= (a .cu file) or code= (its text)")
+        if not self.groups:
+            raise ValueError("a Spec needs at least one group")
+        for entries, kind in ((self.groups, Group), (self.fields, Field), (self.sizes, int)):
+            for name, entry in entries.items():
+                if not isinstance(entry, kind):
+                    raise ValueError(f"{name!r} must be of type {kind.__name__}, got {entry!r}")
+        if isinstance(self.metrics, str) or {"return", "length"} & set(self.metrics):
+            raise ValueError(f"metrics is a list of names other than return and length, got {self.metrics!r}")
+        if self.world_reward not in ("sum", "mean"):
+            raise ValueError(f"world_reward must be sum or mean, got {self.world_reward!r}")
+        if self.team_size not in (None, 1, *range(32, 1025, 32)):
+            raise ValueError(f"team_size must be 1 or a multiple of 32 up to 1024, got {self.team_size!r}")
+
+    @property
+    def num_agents(self) -> int:
+        return sum(group.size for group in self.groups.values())
+
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """A field's shape, without the axis of replicas."""
+        known = {
+            "everyone": self.num_agents,
+            **{key: group.size for key, group in self.groups.items()},
+            **self.sizes,
+        }
+        shape = tuple(known.get(dim, dim) if isinstance(dim, str) else dim for dim in self.fields[name].dims)
+        for dim in shape:
+            if not isinstance(dim, int) or dim < 1:
+                raise ValueError(
+                    f"field {name!r} has the dimension {dim!r}, which is neither a positive integer nor one of "
+                    f"{', '.join(known)}"
+                )
+        return tuple(map(int, shape))

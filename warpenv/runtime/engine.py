@@ -1,0 +1,54 @@
+"""A compiled environment with its memory: what the Simulator and the adapters launch."""
+
+import struct
+from enum import IntFlag
+
+import numpy as np
+import torch
+
+from warpenv.runtime import devices, memory, source
+from warpenv.runtime.data import DataManager, data_bytes
+from warpenv.runtime.declaration import Spec
+from warpenv.runtime.faults import Faults
+from warpenv.runtime.layout import Layout, nbytes
+
+
+class Flag(IntFlag):
+    """CallFlag of cuda_src/warpenv/tile.cuh."""
+
+    STEP = 1
+    RESET = 2
+    SAMPLE = 4
+    KEEP_FINAL = 8
+    AUTO_RESET = 16
+    CLEAR_FINAL = 32
+    REVERSED = 64
+    MARKED = 128
+    FIRST_WIDE = 256
+
+
+class Engine:
+    def __init__(self, spec: Spec, num_envs: int, device: torch.device, stack: int, debug: bool) -> None:
+        kernel_type = devices.kernel_type(device)
+        self.layout = layout = Layout(spec, kernel_type.target, stack)
+        outputs = num_envs * sum(map(nbytes, layout.outputs))
+        with memory.room_for(
+            f"a batch of {num_envs:,} replicas", data_bytes(layout, num_envs), device, outputs
+        ):
+            self.data = DataManager(layout, num_envs, device)
+        self.faults = Faults(device)
+        self._alarm = self.faults.alarm
+        self._kernel = kernel_type(layout, source.assemble(layout, debug), debug, device, num_envs)
+        addresses = [tensor.data_ptr() for tensor in (self.faults.record, *self.data.tensors.values())]
+        self._table = np.array([num_envs, self.data.pitch, *addresses], np.uint64).tobytes()
+        self.pack_outputs = struct.Struct(f"{len(layout.outputs)}Q").pack  # addresses, in the layout's order
+        self.pack_call = struct.Struct(f"{1 + len(layout.inputs)}Q").pack  # flags, then the inputs' addresses
+        self._no_outputs = bytes(8 * len(layout.outputs))
+
+    def run(self, outputs: bytes, call: bytes) -> None:
+        self._kernel.run(self._table, outputs, call)
+        if self._alarm[0]:  # a GPU rings it late, and is not waited for
+            self.faults.check()
+
+    def sample(self, call: bytes) -> None:
+        self._kernel.sample(self._table, self._no_outputs, call)
