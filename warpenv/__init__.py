@@ -1,1 +1,54 @@
 """Multi-agent reinforcement-learning environments that live on the GPU."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+from warpenv.envs import BUILT_IN
+
+if TYPE_CHECKING:
+    from warpenv.environment import Compiled, Environment, Size
+    from warpenv.registry import make
+    from warpenv.runtime.declaration import Constant, Group, Parameter, Scratch, Spec, State
+    from warpenv.simulator import Simulator
+    from warpenv.snapshot import Snapshot
+    from warpenv.step import Step
+
+__all__ = [
+    "Compiled",
+    "Constant",
+    "Environment",
+    "Group",
+    "Parameter",
+    "Scratch",
+    "Simulator",
+    "Size",
+    "Snapshot",
+    "Spec",
+    "State",
+    "Step",
+    "make",
+    "register",
+]
+# Imported on first use, lightest first, so that `import warpenv` does not wait for torch.
+_MODULES = ("runtime.declaration", "environment", "registry", "simulator")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in _MODULES:
+            if value := vars(importlib.import_module(f"warpenv.{module}")).get(name):
+                return value
+    raise AttributeError(f"module 'warpenv' has no attribute {name!r}")
+
+
+def register(gymnasium_id: str, env: Any) -> None:
+    """Offer `env`, which is anything that `make` takes, to `gymnasium.make_vec`."""
+    gymnasium.register(
+        gymnasium_id, vector_entry_point="warpenv.adapters.vector:VectorEnv", kwargs={"env": env}
+    )
+
+
+for _name, _built_in in BUILT_IN.items():
+    register(_built_in.gymnasium_id, _name)

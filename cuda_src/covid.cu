@@ -1,0 +1,192 @@
+// COVID-19 and the economy (Trott et al., arXiv 2108.02904). One step is one day; docs/envs/covid.md has the rules.
+
+constexpr float DAYS_PER_YEAR = 365, LN_2 = 0.69314718f;
+
+// Levels are kept four days to a word, so that every array of a phase is 32 bits wide and a CPU vectorises it.
+// Word w holds days 4w + 1 to 4w + 4. `history` is a ring of the latest words; `past_levels` ends at day 0.
+constexpr int PAST_WORDS = decltype(Env::past_levels)::size;
+constexpr bool REMEMBERS_WINDOW = 4 * history_words > window + 4;
+
+__device__ int word_of(int day) { return (day - 1) >> 2; }
+__device__ int shift_of(int day) { return (day - 1 & 3) * 8; }
+__device__ int ring_slot(int word) { return unsigned(word + history_words) % history_words; }
+
+// The states' levels on a day that the ring still holds.
+__device__ auto levels_on(const Env& env, int day) {
+  return [words = env.history[ring_slot(word_of(day))], shift = shift_of(day)](int i) { return words[i] >> shift & 255; };
+}
+
+// The same for a day at the far end of the unemployment window.
+__device__ auto levels_long_ago(const Env& env, int day) {
+  if constexpr (REMEMBERS_WINDOW) return levels_on(env, day);
+  else
+    return [words = env.past_levels[PAST_WORDS + min(word_of(day), -1)], shift = shift_of(day)](int i) { return words[i] >> shift & 255; };
+}
+
+// Dollars a day: the open and healthy country earns its GDP.
+__device__ float output_per_worker(const Env& env) {
+  return env.daily_gdp / (env.pop_between_age_18_65 * env.total_population - env.total_idle);
+}
+
+__device__ float max_productivity(const Env& env, int i, float per_worker) {
+  return (env.pop_between_age_18_65 - (LN_2 + env.unemployment_bias[i]) * 0.01f) * env.population[i] * per_worker;
+}
+
+__device__ float workers(const Env& env, int i, float infected, float deaths, float unemployed) {
+  float able = env.population[i] - env.infection_too_sick_to_work_rate * infected - deaths;
+  return max(0.f, env.pop_between_age_18_65 * able - unemployed);
+}
+
+__device__ float softplus(float x) { return max(x, 0.f) + __logf(1 + __expf(-fabsf(x))); }
+
+struct Range { float low, high; };
+__device__ float place_in(Range range, float x) { return __fdividef(x - range.low, range.high - range.low); }
+
+// A day's reward: health and economy, each placed in its range, then weighed.
+__device__ float welfare(const Env& env, float new_deaths, float productivity, float max_productivity, Range health_range,
+                         Range economy_range, float health_weight, float priority) {
+  float per_max = __fdividef(1, max_productivity);
+  float health = -new_deaths * (env.value_of_life / DAYS_PER_YEAR) * per_max;
+  // (y^k − 1) / k tends to ln y as k does to 0, and a tiny k gives just that.
+  float k = env.economic_reward_crra_eta == 1 ? 1e-12f : 1 - env.economic_reward_crra_eta;
+  float utility = 1 + expm1f(k * __logf(clamp(productivity * per_max, 0.1f, 3.f))) * (1 / k);
+  float weight = __fdividef(priority * health_weight, max(1 - health_weight + priority * health_weight, 1e-30f));
+  return weight * place_in(health_range, health) + (1 - weight) * place_in(economy_range, utility * (1 / DAYS_PER_YEAR));
+}
+
+__device__ void reset(Env& env, Team& team) {
+  team.once([&](Random& rng) {
+    auto draw = [&](float& multiplier, auto range) {
+      float drawn = rng.uniform(range[0], range[1]);
+      if (range[0] <= range[1]) multiplier = drawn;
+    };
+    draw(env.slope_multiplier, env.multiplier_ranges[0]);
+    draw(env.intercept_multiplier, env.multiplier_ranges[1]);
+    draw(env.unemployment_multiplier, env.multiplier_ranges[2]);
+    env.subsidy_level = 0;
+  });
+  for (int word = -history_words; word < 0; ++word)
+    team.each(env.states.size, [&](int i) { env.history[ring_slot(word)][i] = env.past_levels[max(PAST_WORDS + word, 0)][i]; });
+  float per_worker = output_per_worker(env);
+  team.each(env.states.size, [&, levels = levels_on(env, 0)](int i) {
+    env.susceptible[i] = env.start_susceptible[i];
+    env.infected[i] = env.start_infected[i];
+    env.recovered[i] = env.start_recovered[i];
+    env.vaccinated[i] = env.start_vaccinated[i];
+    env.unemployed[i] = env.start_unemployed[i];
+    env.deaths[i] = env.mortality * (env.recovered[i] - env.vaccinated[i]);
+    env.productivity[i] = workers(env, i, env.infected[i], env.deaths[i], env.unemployed[i]) * per_worker;
+    env.level[i] = levels(i);
+    env.free_from[i] = 0;
+    for (int j = 0; j < num_filters; ++j) env.filters[j][i] = env.start_filters[j][i];
+  });
+}
+
+__device__ bool step(Env& env, Team& team) {
+  const int t = env.t;
+  env.require(REMEMBERS_WINDOW || t <= window, "an episode longer than the unemployment window needs a simulator made with that episode_length");
+  const int subsidy_level = (t - 1) % env.subsidy_interval == 0 ? env.planner[0].action : env.subsidy_level;
+  const float subsidy = env.max_annual_subsidy_per_person * (1 / DAYS_PER_YEAR / num_subsidy_levels) * subsidy_level;  // a head
+  const int days_of_doses = t >= env.first_vaccine_day && t % env.delivery_interval == 0 ? env.delivery_interval : 0;
+  const float per_worker = output_per_worker(env);
+  const float slope_multiplier = env.slope_multiplier, intercept_multiplier = env.intercept_multiplier;
+  const float unemployment_multiplier = env.unemployment_multiplier;
+  const auto lagged = levels_on(env, t - delay);
+  const auto leaving = levels_long_ago(env, t - window), left = levels_long_ago(env, t - window - 1);
+  const auto today = env.history[ring_slot(word_of(t))];
+
+  // Every load comes before the first store, so that a GPU has them all in flight at once.
+  team.each(env.states, [&](auto state) {
+    const int i = state.index, old_level = env.level[i], free_from = env.free_from[i], word = today[i];
+    const float population = env.population[i];
+    float susceptible = env.susceptible[i], infected = env.infected[i], recovered = env.recovered[i];
+    float vaccinated = env.vaccinated[i];
+    const int level = state.action ? state.action : old_level;
+
+    float doses = floor(days_of_doses * (env.millions[i] * env.daily_vaccines_per_million_people));
+    float vaccinations = min(doses, susceptible);
+    float beta = intercept_multiplier * env.beta_intercept[i] + slope_multiplier * env.beta_slope[i] * lagged(i);
+    float infections = beta * __fdividef(susceptible - vaccinations, population) * infected;
+    float recoveries = max(env.recovery_rate * infected, -recovered - vaccinations);
+    susceptible = max(0.f, susceptible - vaccinations - infections);
+    infected = max(0.f, infected + infections - env.recovery_rate * infected);
+    recovered += recoveries + vaccinations;
+    vaccinated += vaccinations;
+    float deaths = env.mortality * (recovered - vaccinated), new_deaths = env.mortality * recoveries;
+
+    // Each filter is a decaying sum of the changes of level, less the change that has just left the window.
+    float filters[num_filters], change = level - old_level, expired = leaving(i) - left(i), response = 0;
+    for (int j = 0; j < num_filters; ++j) {
+      filters[j] = env.decay[j] * env.filters[j][i] + change - env.decay_over_window[j] * expired;
+      response += env.filter_weights[j][i] * filters[j];
+    }
+    float unemployed = (softplus(unemployment_multiplier * response) + env.unemployment_bias[i]) * population * 0.01f;
+    float productivity = workers(env, i, infected, deaths, unemployed) * per_worker + subsidy * population;
+
+    state.reward = welfare(env, new_deaths, productivity, max_productivity(env, i, per_worker),
+                           {env.health_range[0][i], env.health_range[1][i]}, {env.economy_range[0][i], env.economy_range[1][i]},
+                           env.health_weight[i], env.health_priority_scaling_agents);
+    env.level[i] = level;
+    env.free_from[i] = state.action ? t + env.action_cooldown_period : free_from;
+    today[i] = word & ~(255u << shift_of(t)) | level << shift_of(t);
+    env.susceptible[i] = susceptible, env.infected[i] = infected, env.recovered[i] = recovered;
+    env.vaccinated[i] = vaccinated, env.deaths[i] = deaths, env.new_deaths[i] = new_deaths;
+    env.unemployed[i] = unemployed, env.productivity[i] = productivity;
+    for (int j = 0; j < num_filters; ++j) env.filters[j][i] = filters[j];
+  });
+
+  float new_deaths = team.sum(env.states.size, [&](int i) { return env.new_deaths[i]; });
+  float productivity = team.sum(env.states.size, [&](int i) { return env.productivity[i]; });
+  team.each(env.planner, [&](auto planner) {
+    float paid = subsidy * env.total_population;
+    planner.reward = welfare(env, new_deaths, productivity - (1 + env.risk_free_interest_rate) * paid, env.daily_gdp,
+                             {env.planner_health_range[0], env.planner_health_range[1]},
+                             {env.planner_economy_range[0], env.planner_economy_range[1]}, env.planner_health_weight,
+                             env.health_priority_scaling_planner);
+    env.subsidy_level = subsidy_level;
+    env.metrics.deaths += new_deaths;
+    env.metrics.subsidy += paid;
+  });
+  return t >= env.episode_length;
+}
+
+__device__ void observe(Env& env, Team& team) {
+  const int t = env.t, since_subsidy = t % env.subsidy_interval;
+  const int earliest = max(t + 1, env.first_vaccine_day);
+  const int next_delivery = (earliest + env.delivery_interval - 1) / env.delivery_interval * env.delivery_interval;
+  const float days_to_subsidy = __fdividef(env.subsidy_interval - since_subsidy, env.subsidy_interval);
+  const float subsidy_level = env.subsidy_level / float(num_subsidy_levels);
+  const float days_to_vaccines = min(1.f, __fdividef(next_delivery - (t + 1), env.episode_length));
+  const float time = t / float(env.episode_length), per_worker = output_per_worker(env);
+  const auto lagged = levels_on(env, t - delay + 1);
+  const auto planner = env.planner[0];
+
+  auto write_national = [&](auto obs) {
+    obs.days_to_subsidy = days_to_subsidy;
+    obs.subsidy_level = subsidy_level;
+    obs.days_to_vaccines = days_to_vaccines;
+    obs.time = time;
+  };
+  team.each(env.states, [&](auto state) {
+    const int i = state.index;
+    const float per_head = __fdividef(1, env.population[i]);
+    const float susceptible = env.susceptible[i] * per_head, infected = env.infected[i] * per_head;
+    const float recovered = env.recovered[i] * per_head, deaths = env.deaths[i] * per_head;
+    const float vaccinated = env.vaccinated[i] * per_head, unemployed = env.unemployed[i] * per_head;
+    const float productivity = __fdividef(env.productivity[i], max_productivity(env, i, per_worker));
+    const float lagged_level = lagged(i) * (1.f / num_levels), level = env.level[i] * (1.f / num_levels);
+    auto write_local = [&](auto obs) {
+      obs.susceptible = susceptible, obs.infected = infected, obs.recovered = recovered;
+      obs.deaths = deaths, obs.vaccinated = vaccinated, obs.unemployed = unemployed;
+      obs.productivity = productivity, obs.lagged_level = lagged_level, obs.level = level;
+    };
+    write_local(state.obs);
+    write_national(state.obs);
+    write_local(planner.obs.states[i]);
+    if (t + 1 < env.free_from[i]) state.mask.allow_only(0);
+  });
+  team.once([&] {
+    write_national(planner.obs);
+    if (since_subsidy != 0) planner.mask.allow_only(0);
+  });
+}

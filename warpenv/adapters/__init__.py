@@ -1,0 +1,1 @@
+"""A Simulator behind other libraries' interfaces."""

@@ -1,0 +1,87 @@
+"""The base class of environments: settings, and the declaration that follows from them."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from warpenv.files import CUDA_SRC
+from warpenv.runtime.declaration import Constant, Spec
+
+_T = TypeVar("_T")
+_COMPILED = "compiled"
+INT_MAX = 2**31 - 1
+
+Compiled = Annotated[_T, _COMPILED]  # an int or bool setting that is a compile-time constant of the kernel
+Size = Annotated[int, Field(ge=1), _COMPILED]  # a positive one, which can name a field's dimension
+
+
+class Environment(BaseModel):
+    """Subclass this: the annotated attributes are the settings, and `declare` says the rest.
+
+    A kernel reads each int, float and bool setting as `env.name`, and `sim.data[name]` changes it as it runs.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
+    render_fps: ClassVar[int] = 30
+
+    max_episode_steps: Annotated[int, Field(ge=1, le=INT_MAX)] | None = None  # truncates; None for no limit
+
+    def __init__(self, /, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise ValueError(
+                f"{type(self).__name__}: {'; '.join(map(self._explain, error.errors()))}"
+            ) from None
+
+    @classmethod
+    def _explain(cls, error: Mapping[str, Any]) -> str:
+        name = ".".join(map(str, error["loc"]))
+        if error["type"] == "extra_forbidden":
+            return f"unknown setting {name!r} (the settings are {', '.join(cls.model_fields)})"
+        reason = error["msg"].removeprefix("Value error, ")
+        return (
+            f"{name}={error['input']!r}: {reason}"
+            if name and error["type"] != "missing"
+            else f"{name} {reason}".strip()
+        )
+
+    def declare(self) -> Spec:
+        raise NotImplementedError(f"{type(self).__name__} must define declare(), which returns a Spec")
+
+    def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Draw one replica's fields as (height, width, 3) bytes."""
+        raise NotImplementedError(f"{type(self).__name__} defines no render()")
+
+    def full_spec(self) -> Spec:
+        """The declaration, with the settings as sizes and constants, and its source found."""
+        spec = self.declare()
+        if not isinstance(spec, Spec):
+            raise ValueError(f"{type(self).__name__}.declare() must return a Spec, got {spec!r}")
+        sizes, fields = dict(spec.sizes), dict(spec.fields)
+        for name, value in {**dict(self), "max_episode_steps": self.max_episode_steps or INT_MAX}.items():
+            if name in sizes or name in fields or not isinstance(value, int | float):
+                continue
+            if _COMPILED in type(self).model_fields[name].metadata:
+                sizes[name] = value  # type: ignore[assignment]  # Spec refuses a float
+            else:
+                fields[name] = Constant(
+                    next(t for t in (bool, int, float) if isinstance(value, t)), value=value
+                )
+        return replace(spec, sizes=sizes, fields=fields, source=spec.source and self._find(Path(spec.source)))
+
+    def _find(self, source: Path) -> Path:
+        """A relative path is taken from the folder of the class, then of its bases, then the shipped kernels."""
+        classes = [
+            cls for cls in type(self).__mro__ if issubclass(cls, Environment) and cls is not Environment
+        ]
+        modules = [getattr(inspect.getmodule(cls), "__file__", None) for cls in classes]
+        folders = [*(Path(module).parent if module else Path.cwd() for module in modules), CUDA_SRC]
+        return next(
+            (folder / source for folder in folders if (folder / source).is_file()), folders[0] / source
+        )

@@ -1,0 +1,169 @@
+"""The COVID-19 and economy simulation of Trott et al. (arXiv 2108.02904): settings and declaration.
+
+This is a research benchmark, not guidance for real policy. The rules are in cuda_src/covid.cu.
+"""
+
+import datetime as dt
+import math
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, model_validator
+
+from warpenv import Constant, Environment, Group, Parameter, Scratch, Size, Spec, State
+from warpenv.envs.covid.calibration import Calibration, load_calibration
+from warpenv.schema import And, Array, Continuous, Discrete
+
+LOCAL_FEATURES = (
+    *("susceptible", "infected", "recovered", "deaths", "vaccinated", "unemployed"),
+    *("productivity", "lagged_level", "level"),
+)
+NATIONAL_FEATURES = ("days_to_subsidy", "subsidy_level", "days_to_vaccines", "time")
+MULTIPLIERS = ("slope_multiplier", "intercept_multiplier", "unemployment_multiplier")
+DAYS_PER_WORD = 4  # the history holds a level a byte
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not 0 <= bounds[0] <= bounds[1] <= 1e3:
+        raise ValueError("expected [low, high] with 0 <= low <= high <= 1000")
+    return bounds
+
+
+Days = Annotated[int, Field(ge=1, le=100_000)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Scaling = Annotated[float, Field(ge=0, le=1e6)]
+MultiplierRange = Annotated[tuple[float, float], AfterValidator(_ordered)]
+
+
+class Covid(Environment):
+    calibration: Path | None = None  # a calibration file or a folder of the published data; None: our own fit
+    start_date: dt.date | None = None  # None: the calibration's
+    episode_length: Days = 540
+    action_cooldown_period: Days = 28
+    subsidy_interval: Days = 90
+    num_subsidy_levels: Annotated[Size, Field(le=1000)] = 20
+    max_annual_subsidy_per_person: Annotated[float, Field(ge=0, le=1e9)] = 20_000
+    daily_vaccines_per_million_people: Annotated[float, Field(ge=0, le=1e6)] = 3000
+    delivery_interval: Days = 1
+    vaccine_delivery_start_date: dt.date = dt.date(2021, 1, 12)
+    pop_between_age_18_65: Fraction = 0.6
+    infection_too_sick_to_work_rate: Fraction = 0.1
+    risk_free_interest_rate: Fraction = 0.03
+    economic_reward_crra_eta: Annotated[float, Field(ge=0, le=20)] = 2
+    health_priority_scaling_agents: Scaling = 1
+    health_priority_scaling_planner: Scaling = 1
+    # Each reset draws the replica's multiplier from its range. Without one it stays as `sim.data` has it.
+    slope_multiplier_range: MultiplierRange | None = None
+    intercept_multiplier_range: MultiplierRange | None = None
+    unemployment_multiplier_range: MultiplierRange | None = None
+
+    @cached_property
+    def fit(self) -> Calibration:
+        return load_calibration(self.calibration, self.start_date)
+
+    @model_validator(mode="after")
+    def _check_workforce(self) -> Self:
+        idle = (math.log(2) + max(self.fit.unemployment_bias)) / 100
+        if self.pop_between_age_18_65 <= idle:
+            raise ValueError(
+                f"pop_between_age_18_65 must exceed {idle:.3f}, the share of a state that never works"
+            )
+        return self
+
+    def declare(self) -> Spec:
+        fit, states = self.fit, len(self.fit.state_names)
+        local, national = (
+            {name: Continuous(1) for name in names} for names in (LOCAL_FEATURES, NATIONAL_FEATURES)
+        )
+        # Only an episode longer than the window has to remember its own levels until they leave it.
+        remembered = fit.window + 1 if self.episode_length > fit.window else fit.delay
+        return Spec(
+            source="covid.cu",
+            groups={
+                "states": Group(states, And(local | national), Discrete(fit.num_levels + 1), masked=True),
+                "planner": Group(
+                    1,
+                    And({"states": Array(And(local), states), **national}),
+                    Discrete(self.num_subsidy_levels + 1),
+                    masked=True,
+                ),
+            },
+            sizes={
+                "num_levels": fit.num_levels,
+                "num_filters": len(fit.decay_days),
+                "delay": fit.delay,
+                "window": fit.window,
+                "history_words": remembered // DAYS_PER_WORD + 2,
+            },
+            fields={
+                **{name: State(float, "states") for name in LOCAL_FEATURES[:7]},  # people, and dollars a day
+                "level": State(int, "states"),
+                "free_from": State(int, "states"),  # the first step at which a state may act again
+                "history": State(int, "history_words", "states"),
+                "filters": State(float, "num_filters", "states"),
+                "subsidy_level": State(int),
+                "new_deaths": Scratch(float, "states"),
+                **{name: Parameter(float, value=1) for name in MULTIPLIERS},
+                **self._constants(),
+            },
+            metrics=("deaths", "subsidy"),
+        )
+
+    def _constants(self) -> dict[str, Constant]:
+        fit = self.fit
+        population, past = np.array(fit.population, float), fit.past_levels()
+        decay = np.exp(-1 / np.array(fit.decay_days))
+        ages = np.arange(fit.window)[::-1]  # of the changes on days 1 - window … 0
+        words = -(-len(past) // DAYS_PER_WORD)
+        # Laid out as the history is, from the word that holds day 0 backwards.
+        newest_last = np.pad(past, [(words * DAYS_PER_WORD - len(past), 0), (0, 0)], mode="edge")
+        packed = (newest_last.reshape(words, DAYS_PER_WORD, -1) << 8 * np.arange(DAYS_PER_WORD)[:, None]).sum(
+            1
+        )
+        floats = {
+            "population": population,
+            "total_population": population.sum(),
+            "total_idle": ((math.log(2) + np.array(fit.unemployment_bias)) * population).sum() / 100,
+            "daily_gdp": fit.gdp_per_capita * fit.us_population / 365,
+            "decay": decay,
+            "decay_over_window": decay**fit.window,
+            "filter_weights": np.transpose(fit.filter_weights),
+            "health_range": np.transpose(fit.health_range),
+            "economy_range": np.transpose(fit.economy_range),
+            "start_filters": decay[:, None] ** ages @ np.diff(past, axis=0),
+            "multiplier_ranges": [
+                getattr(self, f"{name}_range") or (1, 0) for name in MULTIPLIERS
+            ],  # empty: keep
+            **{
+                f"start_{name}": getattr(fit, name)
+                for name in ("susceptible", "infected", "recovered", "vaccinated", "unemployed")
+            },
+            **fit.model_dump(
+                include={
+                    *(
+                        "recovery_rate",
+                        "mortality",
+                        "value_of_life",
+                        "beta_slope",
+                        "beta_intercept",
+                        "unemployment_bias",
+                    ),
+                    *(
+                        "health_weight",
+                        "planner_health_weight",
+                        "planner_health_range",
+                        "planner_economy_range",
+                    ),
+                }
+            ),
+        }
+        return {
+            **{name: Constant(float, value=value) for name, value in floats.items()},
+            "millions": Constant(np.float64, value=population / 1e6),  # doses are rounded down exactly
+            "past_levels": Constant(int, value=packed),
+            "first_vaccine_day": Constant(
+                int, value=(self.vaccine_delivery_start_date - fit.start_date).days
+            ),
+        }

@@ -1,0 +1,148 @@
+"""From a name, a module or a YAML file to an environment, and on to a simulator."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import yaml
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from warpenv.environment import Environment
+from warpenv.envs import BUILT_IN
+
+if TYPE_CHECKING:
+    import torch
+
+    from warpenv.simulator import Autoreset, Simulator
+
+EnvironmentLike = str | os.PathLike[str] | Environment | type[Environment]
+
+
+class _RunFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    env: str
+    settings: dict[str, Any] | None = None
+    num_envs: PositiveInt | None = None
+    train: dict[str, Any] | None = None
+
+
+def is_config(env: object) -> bool:
+    return isinstance(env, str | os.PathLike) and Path(env).suffix.lower() in (".yaml", ".yml")
+
+
+def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A run file's `env` and `settings`, and its `num_envs` and `train` where it has them."""
+    try:
+        with Path(path).open("rb") as file:
+            config = _RunFile.model_validate(yaml.safe_load(file)).model_dump(exclude_none=True)
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, each['loc'])) or 'the file'}: {each['msg']}" for each in error.errors()
+        )
+        raise ValueError(
+            f"{path}: {'; '.join(faults)} (the keys are {', '.join(_RunFile.model_fields)})"
+        ) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ValueError(f"{path} is not valid YAML: {error}") from None
+    if is_config(config["env"]):
+        raise ValueError(f"{path}: env must name an environment, not another run file")
+    module, colon, name = config["env"].partition(":")
+    if module not in BUILT_IN and (beside := _module_file(module, Path(path).parent)):
+        config["env"] = f"{beside}{colon}{name}"
+    return {"settings": {}, **config}
+
+
+def resolve(env: EnvironmentLike, /, **settings: Any) -> Environment:
+    """`env` is a built-in name, a YAML file, `module[:Class]`, `file.py[:Class]`, a class or an instance."""
+    if isinstance(env, Environment):
+        given = {name: getattr(env, name) for name in env.model_fields_set}
+        return type(env)(**{**given, **settings}) if settings else env
+    if isinstance(env, type) and issubclass(env, Environment):
+        return env(**settings)
+    if not isinstance(env, str | os.PathLike):
+        raise TypeError(f"expected an environment's name, module, YAML file or class, got {env!r}")
+    if is_config(env):
+        config = load_config(env)
+        return resolve(config["env"], **{**config["settings"], **settings})
+    name = os.fspath(env)
+    return _find_class(BUILT_IN[name].path if name in BUILT_IN else name)(**settings)
+
+
+def make(
+    env: EnvironmentLike,
+    /,
+    num_envs: int | None = None,
+    device: "str | torch.device" = "auto",
+    autoreset: "Autoreset" = "same_step",
+    *,
+    debug: bool = False,
+    stack: int = 1,
+    **settings: Any,
+) -> "Simulator":
+    """A simulator of `num_envs` replicas: by default a YAML file's number, or one.
+
+    `debug` checks every index in the kernel. `stack` joins that many of the latest observations.
+    """
+    from warpenv.simulator import Simulator
+
+    if num_envs is None:
+        num_envs = load_config(str(env)).get("num_envs", 1) if is_config(env) else 1
+    return Simulator(resolve(env, **settings), num_envs, device, autoreset, debug, stack)
+
+
+def _module_file(module: str, folder: Path) -> Path | None:
+    plain, dotted = folder / module, folder / module.replace(".", "/")
+    candidates = [plain, plain / f"{plain.resolve().name}.py", Path(f"{dotted}.py")]
+    return next((path.resolve() for path in candidates if path.suffix == ".py" and path.is_file()), None)
+
+
+def _import(module: str) -> ModuleType:
+    if (
+        not module.startswith("warpenv.")
+        and module not in sys.modules
+        and (path := _module_file(module, Path()))
+    ):
+        name = f"{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
+        if name not in sys.modules:
+            spec = importlib.util.spec_from_file_location(name, path)
+            assert spec and spec.loader
+            sys.modules[name] = loaded = importlib.util.module_from_spec(spec)
+            try:
+                spec.loader.exec_module(loaded)
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]
+    try:
+        if all(word.isidentifier() for word in module.split(".")):
+            return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the module exists, and one of its own imports is missing
+    raise ValueError(
+        f"no environment, module or file is named {module!r}; built in are {', '.join(BUILT_IN)}"
+    )
+
+
+def _find_class(path: str) -> type[Environment]:
+    module_name, _, name = path.partition(":")
+    module = _import(module_name)
+    classes = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, Environment) and value is not Environment
+    }
+    own = [cls for cls in classes.values() if cls.__module__ == module.__name__] or list(classes.values())
+    if name in classes:
+        return classes[name]
+    if not name and len(own) == 1:
+        return own[0]
+    raise ValueError(
+        f"{path}: name one Environment class as {module_name}:Class; it has {', '.join(classes) or 'none'}"
+    )
