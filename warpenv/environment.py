@@ -4,13 +4,18 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from warpenv.files import CUDA_SRC
 from warpenv.runtime.declaration import Constant, Spec
+
+if TYPE_CHECKING:
+    from warpenv.evaluation import Evaluation
+    from warpenv.policies import FixedPolicy
+    from warpenv.report import Report
 
 _T = TypeVar("_T")
 _COMPILED = "compiled"
@@ -28,6 +33,7 @@ class Environment(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
     render_fps: ClassVar[int] = 30
+    report_fields: ClassVar[tuple[str, ...]] = ()  # what `report` needs recorded
 
     max_episode_steps: Annotated[int, Field(ge=1, le=INT_MAX)] | None = None  # truncates; None for no limit
 
@@ -57,6 +63,18 @@ class Environment(BaseModel):
     def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
         """Draw one replica's fields as (height, width, 3) bytes."""
         raise NotImplementedError(f"{type(self).__name__} defines no render()")
+
+    def fixed_policies(self, data: Path | None = None) -> Mapping[str, "FixedPolicy"]:
+        """Policies that `warpenv eval --policy` can name. `data` is its `--data`."""
+        return {}
+
+    def report(self, runs: Mapping[str, "Evaluation"], data: Path | None = None) -> "Report":
+        """Compare policies, given each one's evaluation by name."""
+        from warpenv.report import returns_report
+
+        if data is not None:
+            raise ValueError(f"{type(self).__name__} has no use for reference data, and was given {data}")
+        return returns_report(self, runs)
 
     def full_spec(self) -> Spec:
         """The declaration, with the settings as sizes and constants, and its source found."""

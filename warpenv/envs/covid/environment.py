@@ -5,9 +5,10 @@ This is a research benchmark, not guidance for real policy. The rules are in cud
 
 import datetime as dt
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
@@ -15,6 +16,11 @@ from pydantic import AfterValidator, Field, model_validator
 from warpenv import Constant, Environment, Group, Parameter, Scratch, Size, Spec, State
 from warpenv.envs.covid.calibration import Calibration, load_calibration
 from warpenv.schema import And, Array, Continuous, Discrete
+
+if TYPE_CHECKING:
+    from warpenv.evaluation import Evaluation
+    from warpenv.policies import FixedPolicy
+    from warpenv.report import Report
 
 LOCAL_FEATURES = (
     *("susceptible", "infected", "recovered", "deaths", "vaccinated", "unemployed"),
@@ -38,6 +44,11 @@ MultiplierRange = Annotated[tuple[float, float], AfterValidator(_ordered)]
 
 
 class Covid(Environment):
+    report_fields: ClassVar[tuple[str, ...]] = (
+        *("deaths", "infected", "unemployed", "productivity", "level"),
+        *("reward.states", "reward.planner", "episode.subsidy"),
+    )
+
     calibration: Path | None = None  # a calibration file or a folder of the published data; None: our own fit
     start_date: dt.date | None = None  # None: the calibration's
     episode_length: Days = 540
@@ -110,6 +121,22 @@ class Covid(Environment):
             },
             metrics=("deaths", "subsidy"),
         )
+
+    # These import their modules when called, so that making a simulator never waits for matplotlib.
+    def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
+        from warpenv.envs.covid.figure import draw_day
+
+        return draw_day(self.fit, data)
+
+    def fixed_policies(self, data: Path | None = None) -> Mapping[str, "FixedPolicy"]:
+        from warpenv.envs.covid.policies import fixed_policies
+
+        return fixed_policies(self, data)
+
+    def report(self, runs: Mapping[str, "Evaluation"], data: Path | None = None) -> "Report":
+        from warpenv.envs.covid.report import build_report
+
+        return build_report(self, runs, data)
 
     def _constants(self) -> dict[str, Constant]:
         fit = self.fit

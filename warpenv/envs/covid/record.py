@@ -5,14 +5,20 @@ import io
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
-CONSTANTS, PUBLISHED_FIT, SERIES = "model_constants.json", "fitted_params.json", "real_world_data.npz"
+NOTICE = "This is a research benchmark, not guidance for real policy."
+DATA_FILES = CONSTANTS, PUBLISHED_FIT, SERIES = (
+    "model_constants.json",
+    "fitted_params.json",
+    "real_world_data.npz",
+)
 FIRST_DATE = dt.date(2020, 1, 1)  # of row 0 in every series
 COMPARTMENTS = ("susceptible", "infected", "recovered", "vaccinated", "unemployed")
 _FOLDER_IN_WHEEL = "ai_economist/datasets/covid19_datasets/data_and_fitted_params/"
@@ -73,6 +79,29 @@ class Record:
         padded = np.pad(self.levels[: self.row(date) + 1], [(days, 0), (0, 0)], constant_values=1)
         return padded[-days - 1 :]
 
+    def until(self, date: dt.date) -> "Record":
+        """The record without the days after `date`."""
+        kept = slice(max(0, self.row(date) + 1))
+        series = {name: getattr(self, name)[kept] for name in ("levels", "payments", "deaths")}
+        return replace(self, **series, compartments={name: x[kept] for name, x in self.compartments.items()})
+
+    def days_after(self, start_date: dt.date) -> int:
+        """The steps from `start_date` to the last day that has figures for both deaths and unemployment."""
+        known = (np.isfinite(self.deaths) & np.isfinite(self.compartments["unemployed"])).any(axis=1)
+        days = int(np.flatnonzero(known).max(initial=-1)) - self.row(start_date)
+        if days < 1 or start_date < FIRST_DATE:
+            raise ValueError(f"the record has no deaths and unemployment to follow start_date {start_date}")
+        return days
+
+    def outcomes(self, start_date: dt.date, days: int) -> dict[str, np.ndarray]:
+        """The deaths and the unemployed of days 0 to `days`, (days + 1, states) people."""
+        rows = slice(self.row(start_date), self.row(start_date) + days + 1)
+        return {"deaths": self.deaths[rows], "unemployed": self.compartments["unemployed"][rows]}
+
+    def levels_played(self, start_date: dt.date, days: int) -> np.ndarray:
+        """The levels that steps 1 to `days` of a replay set, (days, states): each that of the day before."""
+        return self.levels[self.row(start_date) :][:days]
+
     def _usable_rows(self) -> np.ndarray:
         shares = np.stack(list(self.compartments.values())) / self.population
         # Vaccinations are cumulative, so a count far above a later one is a reporting error.
@@ -85,6 +114,20 @@ class Record:
             return "no day of the record is complete"
         spans = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
         return "choose from " + ", or ".join(f"{self.date(s[0])} to {self.date(s[-1])}" for s in spans)
+
+
+def rates(people: Mapping[str, np.ndarray], population: np.ndarray) -> dict[str, np.ndarray]:
+    """The two outcomes in the units in which they are compared."""
+    return {
+        "deaths_per_100k": people["deaths"] * (1e5 / population),
+        "unemployment_percent": people["unemployed"] * (100 / population),
+    }
+
+
+def root_mean_square(errors: np.ndarray) -> float:
+    """Over the entries that are not missing; NaN if all are."""
+    known = errors[np.isfinite(errors)]
+    return float(np.sqrt(np.mean(known**2))) if known.size else np.nan
 
 
 def is_data_source(path: Path) -> bool:

@@ -1,0 +1,90 @@
+"""`warpenv eval`: compare policies."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from warpenv.cli import _options
+
+
+@click.command()
+@click.argument("target", metavar="ENV")
+@click.option(
+    "--policy",
+    "policy_names",
+    multiple=True,
+    metavar="NAME",
+    help="random (the default), constant:VALUE, constant:GROUP=VALUE,… or the environment's. Repeatable.",
+)
+@click.option(
+    "--data",
+    type=click.Path(exists=True, path_type=Path),
+    help="Reference data for the environment's policies and report.",
+)
+@click.option(
+    "--num-envs", type=click.IntRange(min=1), default=64, show_default=True, help="Episodes a policy."
+)
+@click.option("--record", multiple=True, metavar="FIELD", help="Save this field at every step. Repeatable.")
+@click.option(
+    "--replica", "replicas", multiple=True, type=int, default=[0], help="One to record; by default 0."
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the report and the recordings. By default a new one, runs/eval-N.",
+)
+@_options.settings
+@_options.device
+@_options.seed
+@_options.as_json
+def command(
+    target: str,
+    policy_names: tuple[str, ...],
+    data: Path | None,
+    num_envs: int,
+    record: tuple[str, ...],
+    replicas: tuple[int, ...],
+    out: Path | None,
+    settings: dict[str, Any],
+    device: str,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Play whole episodes of ENV under each policy, and write a report that compares them."""
+    from tqdm import tqdm
+
+    from warpenv.evaluation import evaluate
+    from warpenv.policies import find_policy
+    from warpenv.recording import chosen_replicas
+    from warpenv.registry import make, resolve
+
+    env = resolve(target, **settings)
+    policies = {name: find_policy(env, name, data) for name in policy_names or ["random"]}
+    replicas = chosen_replicas(replicas, num_envs)
+
+    runs = {}
+    for name, policy in tqdm(policies.items(), unit="policy", leave=False, disable=None):
+        with make(env, num_envs, device, "next_step", **policy.settings) as sim:
+            recorded_in = None if env.report_fields else replicas  # a report is of every replica
+            runs[name] = evaluate(sim, policy.build(sim), seed, [*env.report_fields, *record], recorded_in)
+
+    report = env.report(runs, data)
+    out = out or _new_folder(Path("runs"))
+    written = report.save(out)
+    for number, (name, run) in enumerate(runs.items() if record else (), 1):
+        written.append(out / f"recording-{number}-{re.sub(r'[^A-Za-z0-9]+', '-', name)[:60]}.npz")
+        run.recording.select(record, replicas).save(written[-1])
+    click.echo(report.to_json() if as_json else str(report))
+    click.echo(f"Wrote {', '.join(map(str, written))}", err=True)
+
+
+def _new_folder(parent: Path) -> Path:
+    number = 1
+    while True:
+        try:
+            (folder := parent / f"eval-{number}").mkdir(parents=True)
+            return folder
+        except FileExistsError:
+            number += 1

@@ -1,0 +1,81 @@
+"""Policies that need no training, for any environment."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from warpenv.environment import Environment
+from warpenv.inputs import ActionDict
+from warpenv.simulator import Simulator
+from warpenv.step import Step
+
+Policy = Callable[[Step], ActionDict]
+
+
+@dataclass(frozen=True)
+class FixedPolicy:
+    """How to make a policy for a simulator, and the settings that this simulator must have."""
+
+    build: Callable[[Simulator], Policy]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+def random_policy(sim: Simulator) -> Policy:
+    """Uniformly random legal actions, drawn from the simulator's seed."""
+    return lambda step: sim.sample_actions()
+
+
+def constant_policy(sim: Simulator, actions: float | Mapping[str, float]) -> Policy:
+    """One value for every action, or one for each group's (0 for a group left out).
+
+    Where the choice is masked, the branch's first allowed choice is played.
+    """
+    values = actions if isinstance(actions, Mapping) else dict.fromkeys(sim.groups, actions)
+    if unknown := [name for name in values if name not in sim.groups]:
+        raise ValueError(f"no group is named {unknown[0]!r}; the groups are {', '.join(sim.groups)}")
+    players = {name: _constant_player(sim, name, values.get(name, 0)) for name in sim.groups}
+    return lambda step: {name: play(step) for name, play in players.items()}
+
+
+def find_policy(env: Environment, name: str, data: Path | None = None) -> FixedPolicy:
+    """`random`, `constant:VALUE`, `constant:GROUP=VALUE,…`, or one that the environment offers."""
+    kind, _, text = name.partition(":")
+    if name == "random":
+        return FixedPolicy(random_policy)
+    if kind == "constant":
+        try:
+            pairs = (pair.split("=") for pair in text.split(","))
+            actions = {group: float(value) for group, value in pairs} if "=" in text else float(text)
+        except ValueError:
+            raise ValueError(f"policy {name!r}: expected constant:VALUE or constant:GROUP=VALUE,…") from None
+        return FixedPolicy(lambda sim: constant_policy(sim, actions))
+    offered = env.fixed_policies(data)
+    if name not in offered:
+        known = ", ".join(["random", "constant:VALUE", "constant:GROUP=VALUE,…", *offered])
+        raise ValueError(f"no policy is named {name!r}; the policies are {known}")
+    return offered[name]
+
+
+def _constant_player(sim: Simulator, name: str, value: float) -> Callable[[Step], Any]:
+    actions, agents = sim.groups[name].actions, (sim.num_envs, sim.groups[name].size)
+    if not math.isfinite(value):
+        raise ValueError(f"the constant action of group {name!r} must be finite, got {value}")
+    if actions.branches and value not in range(min(actions.branches)):
+        raise ValueError(f"group {name!r} has the choices 0 to {min(actions.branches) - 1}, got {value:g}")
+    continuous = torch.full((*agents, actions.num_continuous), float(value), device=sim.device)
+    if not actions.branches:
+        return lambda step: continuous
+
+    def play(step: Step) -> Any:
+        choices = [
+            allowed.byte().argmax(-1).masked_fill_(allowed[..., int(value)], int(value))
+            for allowed in step.action_mask[name].split(list(actions.branches), -1)
+        ]
+        discrete = choices[0] if len(choices) == 1 else torch.stack(choices, -1)
+        return {"discrete": discrete, "continuous": continuous} if actions.num_continuous else discrete
+
+    return play

@@ -1,0 +1,87 @@
+"""The tables and the figure that compare policies."""
+
+import csv
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from tabulate import tabulate
+
+from warpenv.files import atomic_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from warpenv.environment import Environment
+    from warpenv.evaluation import Evaluation
+
+FORMAT_VERSION = 1
+
+Row = dict[str, Any]  # strings, numbers, and None where there is no figure
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    env: "Environment"
+    summary: list[Row]  # one for each policy
+    rows: list[Row]  # the whole table
+    note: str = ""  # a line that goes with every form of the report
+    draw: Callable[[], "Figure"] | None = None
+
+    def __str__(self) -> str:
+        headers = [name.replace("_", "\n", 1).replace("_", " ") for name in _columns(self.summary)]
+        cells = [[row.get(name) for name in _columns(self.summary)] for row in self.summary]
+        return f"{tabulate(cells, headers, floatfmt=',.7g')}\n{self.note}".rstrip()
+
+    def to_json(self) -> str:
+        content = {
+            "version": FORMAT_VERSION,
+            "note": self.note,
+            "environment": type(self.env).__name__,
+            "settings": self.env.model_dump(mode="json"),
+            "summary": self.summary,
+            "rows": self.rows,
+        }
+        return json.dumps(content, indent=1)
+
+    def save(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write report.json, report.csv and, where there is a figure, report.png."""
+        paths = [Path(folder, f"report.{kind}") for kind in ("json", "csv", "png")]
+        with atomic_path(paths[0]) as temporary:
+            temporary.write_text(self.to_json() + "\n", encoding="utf-8")
+        rows = [{**self.rows[0], "note": self.note}, *self.rows[1:]] if self.note else self.rows
+        with atomic_path(paths[1]) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, _columns([*self.rows, rows[0]]))
+            writer.writeheader()
+            writer.writerows(rows)
+        if self.draw is None:
+            return paths[:2]
+        with atomic_path(paths[2]) as temporary:
+            self.draw().savefig(temporary)
+        return paths
+
+
+def returns_report(env: "Environment", runs: Mapping[str, "Evaluation"]) -> Report:
+    """Means over episodes of each group's return per agent (`_sd`: its spread), the length and metrics."""
+    rows = []
+    for name, run in runs.items():
+        row: Row = {"policy": name, "episodes": len(run.lengths)}
+        for group, returns in run.returns.items():
+            episodes = returns.mean(1, dtype=float)
+            row |= {f"return_{group}": cell(episodes.mean()), f"return_{group}_sd": cell(episodes.std())}
+        totals = {"length": run.lengths, **run.metrics}
+        rows.append(row | {key: cell(values.mean(dtype=float)) for key, values in totals.items()})
+    return Report(env, rows, rows)
+
+
+def cell(value: float | np.floating) -> float | None:
+    """A number for a table: the seven digits that float32 holds, or None for what JSON cannot hold."""
+    return float(f"{value:.7g}") if np.isfinite(value) else None
+
+
+def _columns(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
