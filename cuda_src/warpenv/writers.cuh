@@ -31,20 +31,55 @@ template <int Size, class Scale> struct Continuous : Writer {
 };
 
 struct Flag : Writer {
-  using Writer::Writer;
-  WARPENV_FN void operator=(bool on) const { _at[0] = on ? 1.f : 0.f; }
+  const bool _exists;
+  WARPENV_FN Flag(Cursor<float> at, bool exists = true) : Writer(at), _exists(exists) {}
+  WARPENV_FN void operator=(bool on) const {
+    if (_exists) _at[0] = on ? 1.f : 0.f;
+  }
 };
 
+// A later choice replaces an earlier one. A short one-hot is stored whole, which needs no scattered store;
+// a long one remembers the flag that this writer raised.
 template <int Size> struct OneHot : Writer {
+  mutable int _raised = -1;
   using Writer::Writer;
+
   WARPENV_FN void operator=(Index choice) const {
-    if (_at.site.in_range(choice, Size)) _at[choice.value] = 1;
+    bool exists = _at.site.in_range(choice, Size);
+    if constexpr (Size <= 32) {
+      WARPENV_UNROLL
+      for (int i = 0; i < Size; ++i) _at[i] = i == choice.value ? 1.f : 0.f;
+    } else if (exists) {
+      if (_raised >= 0) _at[_raised] = 0;
+      _at[_raised = choice.value] = 1;
+    }
   }
 };
 
 template <int Size> struct MultiHot : Writer {
   using Writer::Writer;
-  WARPENV_FN Flag operator[](Index choice) const { return _at.from(_at.site.in_range(choice, Size) ? choice.value : 0); }
+  WARPENV_FN Flag operator[](Index choice) const {
+    bool exists = _at.site.in_range(choice, Size);
+    return {_at.from(exists ? choice.value : 0), exists};
+  }
+};
+
+// `Count` flags follow `DataSize` values. Exclusive branches share those, so a new one wipes the old.
+template <int DataSize, int Count, bool Exclusive> struct Or : Writer {
+  using Writer::Writer;
+
+  WARPENV_FN Cursor<float> _pick(int branch, int start, const char* name) const {
+    if constexpr (Exclusive) {
+      bool taken = false;
+      WARPENV_UNROLL
+      for (int other = 0; other < Count; ++other)
+        if (other != branch) taken |= _at[DataSize + other] != 0;
+      if (taken)
+        for (int i = 0; i < DataSize + Count; ++i) _at[i] = 0;
+    }
+    _at[DataSize + branch] = 1;
+    return _at.from(start, name);
+  }
 };
 
 // Transposed: value j of all items lies together, so that a CPU loop over the items stores whole vectors.
@@ -65,11 +100,15 @@ template <class Item, int Capacity, int ItemSize> struct Set : Writer {
   mutable int _count = 0;  // a lower bound: the flags have the last word, since a writer may be made twice
   using Writer::Writer;
 
+  WARPENV_FN int count() const {
+    while (_count < Capacity && _at[Capacity * ItemSize + _count] != 0) ++_count;
+    return _count;
+  }
+  WARPENV_FN bool full() const { return count() == Capacity; }
+
   WARPENV_FN Item push(Line line = Line::here()) const {
-    Cursor<float> flags = _at.from(Capacity * ItemSize);
-    while (_count < Capacity && flags[_count] != 0) ++_count;
-    if (_count == Capacity) _at.site.fail(SET_FULL, 0, Capacity, line), --_count;
-    flags[_count] = 1;
+    if (full()) _at.site.fail(SET_FULL, 0, Capacity, line), --_count;  // the last slot takes the writes
+    _at[Capacity * ItemSize + _count] = 1;
     return _at.from(_count++ * ItemSize);
   }
 };

@@ -20,14 +20,20 @@ class Writers:
         self.definitions: list[str] = []
         self.transposed: list[Block] = []
 
+    def alias(self, kind: str) -> str:
+        """Another name for a type. It starts with `_`, so that no member of the user's can hide it."""
+        name = f"_type{len(self.definitions)}"
+        self.definitions.append(f"using {name} = {kind};")
+        return name
+
     def define(self, members: Iterable[str], base: str = "Writer", built: Iterable[str] = ()) -> str:
         """Add a struct, and return its name. `built` initialises its members from the cursor `at`."""
-        name = f"Writer{len(self.definitions)}"
-        constructor = f"WARPENV_FN {name}(Cursor<float> at) : {', '.join([f'{base}(at)', *built])} {{}}"
-        lines = [f"using {base}::operator=;", *members, constructor]
-        self.definitions.append(
-            f"struct {name} : {base} {{\n" + "".join(f"  {line}\n" for line in lines) + "};"
-        )
+        base = self.alias(base)
+        name = f"_writer{len(self.definitions)}"
+        initialisers = ", ".join([f"{base}(at)", *built])
+        constructor = f"WARPENV_FN {name}(warpenv::Cursor<float> at) : {initialisers} {{}}"
+        body = "".join(f"  {line}\n" for line in [f"using {base}::operator=;", *members, constructor])
+        self.definitions.append(f"struct {name} : {base} {{\n{body}}};")
         return name
 
     def items(self, element: Element, count: int, path: str, offset: int | None) -> tuple[str, bool]:
@@ -38,7 +44,7 @@ class Writers:
         return writer_type(element, self, path, offset if count == 1 else None), False
 
     def take_blocks(self, width: int) -> list[Block]:
-        """The last observation's transposed blocks and the plain stretches between them; none if all is plain."""
+        """The last observation's transposed blocks and the stretches between them; none if all is plain."""
         blocks, end = [], 0
         for offset, count, size in self.transposed:
             blocks += [(end, 1, offset - end), (offset, count, size)]
@@ -91,20 +97,18 @@ def _(element: schema.NamedDiscreteInclusive, writers: Writers, path: str, offse
     cpp.check_distinct(element.names, path)
     words = [cpp.identifier(name) for name in element.names]
     built = [f"{word}(at.from({i}))" for i, word in enumerate(words)]
-    return writers.define([f"Flag {word};" for word in words], f"MultiHot<{element.n}>", built)
+    return writers.define([f"warpenv::Flag {word};" for word in words], f"MultiHot<{element.n}>", built)
 
 
 @writer_type.register
 def _(element: schema.And, writers: Writers, path: str, offset: int | None = None) -> str:
     cpp.check_distinct(element.children, path)
-    members, built, start = [], [], 0
+    members, built = [], []
     for name, child in element.children.items():
-        word, inner = cpp.identifier(name), f"{path}.{name}"
-        members.append(
-            f"{writer_type(child, writers, inner, None if offset is None else offset + start)} {word};"
-        )
+        word, inner, start = cpp.identifier(name), f"{path}.{name}", element.slices[name].start
+        kind = writer_type(child, writers, inner, None if offset is None else offset + start)
+        members.append(f"{writers.alias(kind)} {word};")
         built.append(f"{word}(at.from({start}, {cpp.string(inner)}))")
-        start += child.size
     return writers.define(members, built=built)
 
 
@@ -113,15 +117,14 @@ def _(
     element: schema.OrExclusive | schema.OrInclusive, writers: Writers, path: str, offset: int | None = None
 ) -> str:
     cpp.check_distinct(element.children, path)
-    methods, start, flags = [], 0, element.size - len(element.children)
+    methods = []
     for i, (name, child) in enumerate(element.children.items()):
         inner = f"{path}.{name}"
-        body = f"_at[{flags + i}] = 1; return _at.from({start}, {cpp.string(inner)});"
-        methods.append(
-            f"WARPENV_FN {writer_type(child, writers, inner)} {cpp.identifier(name)}() const {{ {body} }}"
-        )
-        start += child.size if isinstance(element, schema.OrInclusive) else 0
-    return writers.define(methods)
+        kind = writers.alias(writer_type(child, writers, inner))
+        picked = f"_pick({i}, {element.slices[name].start}, {cpp.string(inner)})"
+        methods.append(f"WARPENV_FN {kind} {cpp.identifier(name)}() const {{ return {picked}; }}")
+    exclusive = isinstance(element, schema.OrExclusive)
+    return writers.define(methods, f"Or<{element.flags_offset}, {len(methods)}, {int(exclusive)}>")
 
 
 @writer_type.register
@@ -132,7 +135,8 @@ def _(element: schema.Array, writers: Writers, path: str, offset: int | None = N
 
 @writer_type.register
 def _(element: schema.Set, writers: Writers, path: str, offset: int | None = None) -> str:
-    return f"Set<{writer_type(element.element, writers, f'{path}[]')}, {element.max_num}, {element.element.size}>"
+    item = writer_type(element.element, writers, f"{path}[]")
+    return f"Set<{item}, {element.max_num}, {element.element.size}>"
 
 
 @writer_type.register
