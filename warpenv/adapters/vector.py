@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from warpenv.adapters import spaces
 from warpenv.adapters.transfer import HostTransfer, Shown, Transfer
+from warpenv.inputs import ActionDict
 from warpenv.registry import EnvironmentLike, make
 from warpenv.runtime import seeding
 from warpenv.step import builder, nest
@@ -112,7 +113,11 @@ class VectorEnv(gymnasium.vector.VectorEnv):
 
     def sample_actions(self) -> Any:
         """Uniformly random legal actions, shaped as `action_space`, which cannot sample under a mask."""
-        drawn = self.sim.inputs.flatten(self.sim.sample_actions())
+        return self.from_simulator(self.sim.sample_actions())
+
+    def from_simulator(self, actions: ActionDict) -> Any:
+        """A Simulator's actions, in the form that `step` takes."""
+        drawn = self.sim.inputs.flatten(actions)
         drawn = [each[:, 0] if self._single else each for each in drawn]
         actions = nest(
             (leaf.path for leaf in self.sim.inputs.leaves),

@@ -68,20 +68,15 @@ class CudaKernel:
     target: Target = "cuda"
 
     def __init__(self, layout: Layout, source: str, debug: bool, device: torch.device, num_envs: int) -> None:
-        self._index = device.index
-        self._context = _context(self._index)
-        module = _module(
-            _cubin(source, "sm_{}{}".format(*torch.cuda.get_device_capability(device))), self._index
-        )
-        self._grid = (-(-num_envs // (layout.tile_size * layout.tiles_per_block)), 1)
-        self._block = (layout.block_size, 1, 1)
+        index, arch = device.index, "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+        module = _module(_cubin(source, arch), index)
+        geometry = _context(index), index, (layout.blocks(num_envs), 1), (layout.block_size, 1, 1)
         argument_bytes = 8 * (3 + len(layout.data) + len(layout.outputs) + 1 + len(layout.inputs))
 
         def launcher(name: str) -> Callable[[bytes, bytes, bytes], None]:
-            function = _in_context(self._index, lambda: module.get_function(name))
+            function = _in_context(index, lambda: module.get_function(name))
             return functools.partial(_launch, function.prepare([f"{argument_bytes}s"]), *geometry)
 
-        geometry = self._context, self._index, self._grid, self._block
         self.run, self.sample = launcher("warpenv_run"), launcher("warpenv_sample")
 
 

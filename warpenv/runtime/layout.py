@@ -144,6 +144,9 @@ class Layout:
     def block_size(self) -> int:
         return max(32, self.team_size) * self.tiles_per_block
 
+    def blocks(self, num_envs: int) -> int:
+        return -(-num_envs // (self.tile_size * self.tiles_per_block))
+
     def _episode_arrays(self) -> dict[str, str]:
         return {
             "Status": self._work("_status", np.int32, 1),
