@@ -3,6 +3,7 @@
 #include "warpenv/agents.cuh"
 #include "warpenv/masks.cuh"
 #include "warpenv/team.cuh"
+#include "warpenv/tokens.cuh"
 #include "warpenv/writers.cuh"
 
 using warpenv::atomic_add;

@@ -13,6 +13,7 @@ enum FaultKind {
   SET_FULL,
   REQUIREMENT,
   NESTED_PHASE,
+  NO_SUCH_TOKEN,
 };
 
 struct Fault {

@@ -4,9 +4,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import warpenv
+from warpenv.errors import KernelError
 from warpenv.schema import (
     Alphabet,
     And,
+    Discrete,
     Names,
     Numbers,
     Segment,
@@ -121,3 +124,44 @@ def test_pooling_forgets_places():
     first, moved, other = TokenEncoder(GAME, pooled=1)(tokens)
     torch.testing.assert_close(first, moved)
     assert not torch.allclose(first, other)
+
+
+RULES = """
+__device__ void reset(Env& env, Team& team) {}
+__device__ bool step(Env& env, Team& team) { return false; }
+__device__ void observe(Env& env, Team& team) {
+  team.each(env.players, [&](auto player) {
+    player.obs.my_score = env.score;
+    player.obs.their_score = 9;
+  });
+  auto board = env.players[0].obs.board;
+  team.once([&] {
+    board[0][0].set(board.piece_mine, env.lead);
+    board[0][1].set(board.piece_none, -1);
+  });
+  env.players[1].obs.board.fill(team, [&](int i) { return env.place * (1 - i); });
+}
+"""
+
+
+class Writing(warpenv.Environment):
+    width: warpenv.Size
+    score: int = 6
+    lead: int = 1
+    place: int = 5
+
+    def declare(self):
+        return warpenv.Spec(
+            code=RULES, groups={"players": warpenv.Group(2, GAME, Discrete(2))}, team_size=self.width
+        )
+
+
+@pytest.mark.parametrize("team", [1, 32])
+def test_a_kernel_writes_what_encode_gives_and_checks_ranges(device, team):
+    sim = warpenv.make(Writing, 70, device=device, width=team)
+    assert sim.reset(seed=0).obs["players"].tolist() == [[GAME.encode(POSITION).tolist()] * 2] * 70
+    for name, value, segment in [("score", 4, "my_score"), ("lead", 2, "board"), ("place", 9, "board")]:
+        sim = warpenv.make(Writing, 70, device=device, width=team, **{name: value})
+        with pytest.raises(KernelError, match=f"obs.players.{segment} has no token for the value {value}"):
+            sim.reset(seed=0)
+            sim.check_errors()

@@ -25,6 +25,7 @@ _MESSAGES = {
     6: "{place}: {name} is full; the Set holds {limit} items ({who})",
     7: "{place}: {name} ({who})",
     8: "{place}: a team call inside a phase; only one member would make it ({who})",
+    9: "{place}: {name} has no token for the value {value} ({who})",
 }
 
 # A kernel still in flight may ring the alarm of a simulator that is gone, so alarms are reused, never freed.

@@ -5,6 +5,7 @@ from functools import singledispatch
 
 from warpenv import schema
 from warpenv.runtime import cpp
+from warpenv.runtime.token_writer import token_writer
 from warpenv.schema import Element
 
 # An array is staged transposed when it fills a good part of a vector and its items are short.
@@ -57,6 +58,9 @@ class Writers:
 def writer_type(element: Element, writers: Writers, path: str, offset: int | None = None) -> str:
     """`path` names the element in faults. `offset` is its place in the stage, if it may be transposed."""
     raise ValueError(f"{path}: a kernel cannot write {element!r}; an observation is a warpenv.schema element")
+
+
+writer_type.register(schema.Tokens, token_writer)
 
 
 @writer_type.register

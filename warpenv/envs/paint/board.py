@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 MAX_SIDE = 32
 MAX_HILLS = 32
@@ -12,6 +12,7 @@ MAX_TURNS = 2000
 MAX_LAYERS = 4
 BASE_STAMINA = 100
 STAMINA_PER_HILL = 40
+DIRECTIONS = {"UP": (-1, 0), "DOWN": (1, 0), "LEFT": (0, -1), "RIGHT": (0, 1)}
 
 Symmetry = Literal["horizontal", "vertical", "origin"]
 
@@ -38,6 +39,14 @@ class Board:
     @property
     def shape(self) -> tuple[int, int]:
         return self.walls.shape[0], self.walls.shape[1]
+
+    def neighbours(self) -> NDArray[np.int64]:
+        """`(cells, directions)`: the cell one step away, or -1 for a wall or the edge."""
+        rows, cols = self.shape
+        free = np.pad(
+            np.where(self.walls, -1, np.arange(rows * cols).reshape(rows, cols)), 1, constant_values=-1
+        )
+        return np.column_stack([free[1 + r :, 1 + c :][:rows, :cols].ravel() for r, c in DIRECTIONS.values()])
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,8 @@ def parse_map(map_string: str) -> Map:
     starts = _cells(numbers, board.shape, "a start")
     if board.walls[tuple(starts.T)].any() or (starts[0] == starts[1]).all():
         raise ValueError(f"the map's starts must be two different cells without walls, got {starts.tolist()}")
+    if (board.neighbours()[starts @ (board.shape[1], 1)] < 0).all(axis=1).any():
+        raise ValueError("a start on the map is walled in, so its player could never move")
     if fields[6] == "1":
         entries = [_integers(entry, "a power-up", 3) for entry in fields[7].split("_") if entry.strip()]
         spawns = np.array(entries, np.int64).reshape(-1, 3)
@@ -100,6 +111,24 @@ def parse_map(map_string: str) -> Map:
         "the map's power-ups need an interval from 1, a count from 0 and Horizontal, Vertical or Origin; "
         f"got {fields[7]!r}"
     )
+
+
+def format_map(game_map: Map) -> str:
+    """The inverse of `parse_map`."""
+
+    def joined(*groups: ArrayLike) -> str:
+        return "_".join(",".join(map(str, np.ravel(group))) for group in groups)
+
+    board, powerups = game_map.board, game_map.powerups
+    fields = [
+        *map(joined, (board.shape, *game_map.starts)),
+        "".join(np.where(board.walls.ravel(), "1", "0")),
+        joined(board.hill_ids),
+        joined(*(np.argwhere(board.hills == hill + 1) for hill in range(len(board.hill_ids)))),
+    ]
+    if isinstance(powerups, Waves):
+        return "#".join([*fields, "0", f"{powerups.interval},{powerups.count},{powerups.symmetry.title()}"])
+    return "#".join([*fields, "1", joined(*powerups)])
 
 
 def _fields(map_string: str) -> list[str]:

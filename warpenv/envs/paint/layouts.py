@@ -1,5 +1,6 @@
 """How a position is laid out as tokens. The tokenizer and the kernel both read cells from these tables."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -35,6 +36,8 @@ CELL = Alphabet(
         "paint": Numbers(-MAX_LAYERS, MAX_LAYERS, signed=True),
     },
 )
+# What one unit of each feature adds to a code.
+CELL_STRIDES = {name: math.prod(CELL.sizes[axis + 1 :]) for axis, (name, _) in enumerate(CELL.features)}
 _MARKS = [*map(str, range(1, MAX_LAYERS + 1)), "beacon"]
 _COMPACT_CELL = Alphabet(
     "cell",
@@ -125,8 +128,8 @@ def _compact() -> Layout:
 def _complete(name: LayoutName, rows: int, cols: int, hills: int) -> Layout:
     side = Alphabet("side", Numbers(-1, 1, signed=True))
     segments = _header(Numbers(-1, BASE_STAMINA + STAMINA_PER_HILL * hills), max(rows, cols)) | {
-        "to_move": side,
-        "moves": Alphabet("moves", Numbers(0, MAX_MOVES)),
+        "to_move": Segment(side),
+        "moves": Segment(Alphabet("moves", Numbers(0, MAX_MOVES))),
         "hill_holders": Segment(side, (hills,)),
         "cells": Segment(CELL, (rows, cols)),
     }

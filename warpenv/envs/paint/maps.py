@@ -1,8 +1,13 @@
 """The built-in maps. `#` is a wall, `A` and `B` are the starts, and a digit is a hill's cell."""
 
+import numpy as np
+
+from warpenv.envs.paint.board import Board, Map, Waves, format_map
+
+_NO_POWERUPS = Waves(1, 0, "origin")
 _DRAWINGS = {
     "courtyard": (
-        "20,2,Origin",
+        Waves(20, 2, "origin"),
         """
         A.......
         ......11
@@ -15,7 +20,7 @@ _DRAWINGS = {
         """,
     ),
     "bridges": (
-        "40,4,Vertical",
+        Waves(40, 4, "vertical"),
         """
         .......#.......
         ..11...#...22..
@@ -31,7 +36,7 @@ _DRAWINGS = {
         """,
     ),
     "orchard": (
-        "50,6,Horizontal",
+        Waves(50, 6, "horizontal"),
         """
         ..........A..........
         .....................
@@ -59,27 +64,15 @@ _DRAWINGS = {
 }
 
 
-def map_from_drawing(drawing: str, powerups: str = "1,0,Origin") -> str:
-    """The map string of a drawing. `powerups` is `interval,count,symmetry`; by default there are none."""
+def map_from_drawing(drawing: str, powerups: Waves = _NO_POWERUPS) -> str:
+    """The map string of a drawing, whose rows are separated by white space."""
     rows = drawing.split()
-    cells: dict[str, list[str]] = {}
-    for r, row in enumerate(rows):
-        for c, mark in enumerate(row):
-            cells.setdefault(mark, []).append(f"{r},{c}")
-    if len(set(map(len, rows))) != 1 or not {"A", "B"} <= set(cells) <= set("AB#.123456789"):
+    marks = "".join(rows)
+    if len(set(map(len, rows))) != 1 or sorted(c for c in marks if c not in "#.123456789") != ["A", "B"]:
         raise ValueError("a drawing has rows of one length, an A and a B, and otherwise only #, . and 1 to 9")
-    hills = sorted(filter(str.isdigit, cells))
-    fields = [
-        f"{len(rows)},{len(rows[0])}",
-        ",".join(cells["A"]),
-        ",".join(cells["B"]),
-        "".join("1" if mark == "#" else "0" for mark in "".join(rows)),
-        ",".join(hills),
-        "_".join(",".join(cells[hill]) for hill in hills),
-        "0",
-        powerups,
-    ]
-    return "#".join(fields)
+    grid = np.array(list(marks)).reshape(len(rows), -1)
+    board = Board.from_grids(grid == "#", np.where(np.strings.isdigit(grid), grid, "0").astype(int))
+    return format_map(Map(board, np.vstack([np.argwhere(grid == start) for start in "AB"]), powerups))
 
 
 MAPS = {name: map_from_drawing(drawing, powerups) for name, (powerups, drawing) in _DRAWINGS.items()}

@@ -1,6 +1,5 @@
 """From a match to tokens, seen from player 1's side."""
 
-import math
 import operator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,12 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warpenv.envs.paint.layouts import CELL, Layout, get_layout
+from warpenv.envs.paint.layouts import CELL_STRIDES, Layout, get_layout
 from warpenv.envs.paint.logs import LogSource, Match, Updates, read_match
 from warpenv.schema import Tokens
-
-# What one unit of each feature adds to a cell's code.
-_STRIDES = {name: math.prod(CELL.sizes[axis + 1 :]) for axis, (name, _) in enumerate(CELL.features)}
 
 
 class TokenizedMatch(NamedTuple):
@@ -71,7 +67,7 @@ def sparse_tokens(match: Match, layout: Layout) -> SparseTokens:
     empty = layout.empty_codes(match.board).ravel()
     token_of_code = (layout.cell_index + layout.tokens.offset("cells")).astype(np.int32)
     # A code is a weighted sum of the cell's features, so their changes add up to its changes.
-    parts = [_rises(match.cells[name], _STRIDES[name]) for name in match.cells]
+    parts = [_rises(match.cells[name], CELL_STRIDES[name]) for name in match.cells]
     frame, cell, rise = map(np.concatenate, zip(*parts, strict=True))
     order = np.lexsort((frame, cell))
     frame, cell, rise = frame[order], cell[order], rise[order]
