@@ -1,0 +1,27 @@
+"""A back end that runs the GPU build of a kernel on host threads."""
+
+import ctypes
+from pathlib import Path
+
+from warpenv.runtime import compilers
+
+ENTRY = """
+extern "C" void run(warpenv::Data* data, warpenv::Outputs* outputs, warpenv::Call* call, int blocks, int threads) {
+  launch(blocks, threads, [=] { (call->flags & warpenv::SAMPLE ? warpenv_sample : warpenv_run)(*data, *outputs, *call); });
+}
+"""
+
+
+class HostThreadsKernel:
+    target = "cuda"
+
+    def __init__(self, layout, source, debug, device, num_envs):
+        shim = Path(__file__).with_suffix(".h").read_text()
+        library = compilers.host_library(shim + source + ENTRY, ["-O1", "-fno-gnu-unique", "-Wl,-Bsymbolic"])
+        self.entry = ctypes.CDLL(str(library)).run
+        self.geometry = layout.blocks(num_envs), layout.block_size
+
+    def run(self, data, outputs, call):
+        self.entry(data, outputs, call, *self.geometry)
+
+    sample = run

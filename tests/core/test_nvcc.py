@@ -1,0 +1,22 @@
+"""Every built-in kernel compiles for the GPU, with none present."""
+
+import re
+
+import pytest
+
+from warpenv.envs import BUILT_IN
+from warpenv.errors import CompileError
+from warpenv.registry import resolve
+from warpenv.runtime import compilers, source
+from warpenv.runtime.layout import Layout
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_compiles_without_spills(name, arch):
+    try:
+        compilers.nvcc()
+    except CompileError as error:
+        pytest.skip(str(error))
+    report = compilers.nvcc_report(source.assemble(Layout(resolve(name).full_spec(), "cuda")), arch)
+    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report
