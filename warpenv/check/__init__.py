@@ -1,0 +1,1 @@
+"""Finds the usual mistakes in an environment."""

@@ -1,0 +1,86 @@
+"""What a call produced, as named host tensors with replicas first, and where two such sets differ."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warpenv.simulator import Simulator
+from warpenv.step import Step
+
+Values = dict[str, Tensor]
+
+SMALLEST_SCALE = 0.1  # values near zero are mostly differences of larger ones, and inherit their rounding
+
+
+def flattened(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dicts, under dotted names."""
+    if isinstance(tree, Mapping):
+        for key, child in tree.items():
+            yield from flattened(child, f"{path}.{key}" if path else key)
+    elif tree is not None:
+        yield path, tree
+
+
+def outputs_of(step: Step) -> Values:
+    public = {name: tree for name, tree in vars(step).items() if not name.startswith("_")}
+    return {name: tensor.cpu() for name, tensor in flattened(public)}
+
+
+def state_of(sim: Simulator) -> Values:
+    """Copies of all that a replica holds, the framework's own arrays included."""
+    held = sim.data.of_kind("state", "parameter", "random")
+    return {f"data.{name}": tensor.to("cpu", copy=True) for name, tensor in held.items()}
+
+
+def values_of(sim: Simulator, step: Step) -> Values:
+    """The state comes first, since a wrong output is often only its consequence."""
+    sim.check_errors()
+    return state_of(sim) | outputs_of(step)
+
+
+def first_place(name: str, where: Tensor) -> tuple[str, tuple[int, ...]]:
+    """The first true entry of `where`, in words and as an index."""
+    replica, *rest = index = tuple(where.nonzero()[0].tolist())
+    return f"{name}{rest or ''} of replica {replica}", index
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How the values in `second` differ from those of the same names in `first`."""
+
+    first: Values
+    second: Values
+    errors: Values  # relative for floats; 0 or infinite for the rest
+
+    @classmethod
+    def between(cls, first: Values, second: Values) -> "Difference":
+        return cls(first, second, {name: _errors(first[name], second[name]) for name in second})
+
+    def by_replica(self) -> Tensor:
+        """Each replica's largest error."""
+        largest = [each.reshape(len(each), -1).amax(1) for each in self.errors.values() if each.numel()]
+        return torch.stack(largest).amax(0)
+
+    def describe(self, tolerance: float, replica: int | None = None) -> str:
+        """The first value beyond the tolerance, or nothing."""
+        for name, errors in self.errors.items():
+            wrong = errors > tolerance
+            if replica is not None:
+                wrong[torch.arange(len(wrong)) != replica] = False
+            if wrong.any():
+                place, index = first_place(name, wrong)
+                return f"{place} is {self.first[name][index]:.8g} against {self.second[name][index]:.8g}"
+        return ""
+
+
+def _errors(first: Tensor, second: Tensor) -> Tensor:
+    same = (first == second) | (first.isnan() & second.isnan())
+    if not first.is_floating_point():
+        return torch.where(same, 0.0, torch.inf).double()
+    size = first.double().abs().nan_to_num(0, 0)
+    scale = size.clamp(min=max(SMALLEST_SCALE, size.mean().item()))
+    errors = (first.double() - second.double()).abs() / scale
+    return errors.nan_to_num(torch.inf, torch.inf).masked_fill(same, 0)
