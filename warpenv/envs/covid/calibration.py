@@ -45,7 +45,7 @@ People = tuple[NonNegativeFloat, ...]
 class Calibration(BaseModel):
     """Constants, fitted figures and start conditions. Its JSON form is the calibration file."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
 
     version: Literal[1] = 1
     credit: tuple[str, ...] = CREDIT

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
@@ -25,7 +26,7 @@ PANELS: dict[str, tuple[str, Callable[[np.ndarray, float], np.ndarray]]] = {
     "output": ("Output, $ billion a day", lambda dollars, population: dollars / 1e9),
     "subsidy": ("Subsidy, $ billion a day", lambda dollars, population: dollars / 1e9),
 }
-_STYLE = {"text.parse_math": False, "axes.titlesize": 11, "axes.titlelocation": "left", "font.size": 9}
+_STYLE: Any = {"text.parse_math": False, "axes.titlesize": 11, "axes.titlelocation": "left", "font.size": 9}
 
 
 def draw_outcomes(outcomes: Outcomes) -> Figure:
@@ -35,9 +36,9 @@ def draw_outcomes(outcomes: Outcomes) -> Figure:
     with rc_context(_STYLE):
         figure = Figure((WIDTH, sum(heights)), dpi=110)
         figure.set_layout_engine("constrained", w_pad=0.1)
-        curves, maps = figure.subfigures(2, height_ratios=heights)
-        _draw_curves(curves, outcomes, dates)
-        _draw_maps(maps, outcomes, dates)
+        rows = figure.add_gridspec(2, height_ratios=heights)
+        _draw_curves(figure.add_subfigure(rows[0]), outcomes, dates)
+        _draw_maps(figure.add_subfigure(rows[1]), outcomes, dates)
         figure.supxlabel(NOTICE, fontsize=10, style="italic")
     return figure
 
@@ -47,14 +48,14 @@ def draw_day(fit: Calibration, data: Mapping[str, np.ndarray]) -> np.ndarray:
     percent, states = 100 / data["population"], np.arange(len(fit.state_names))
     bars = {
         "Stringency": (data["level"], fit.num_levels),
-        "Infected, %": (data["infected"] * percent, 10),
-        "Deaths, %": (data["deaths"] * percent, 1),
+        "Infected, %": (data["infected"] * percent, 20),
+        "Deaths, %": (data["deaths"] * percent, 100 * fit.mortality or 1),
         "Unemployed, %": (data["unemployed"] * percent, 30),
     }
     with rc_context(_STYLE):
         figure = Figure((8, 6), dpi=80)
         axes = figure.subplots(
-            len(bars), sharex=True, gridspec_kw={"bottom": 0.2, "top": 0.93, "right": 0.98}
+            len(bars), sharex=True, gridspec_kw={"bottom": 0.23, "top": 0.93, "right": 0.98}
         )
         for number, (title, (values, top)) in enumerate(bars.items()):
             axes[number].stairs(values, np.append(states, len(states)) - 0.5, fill=True, color=f"C{number}")

@@ -114,7 +114,7 @@ def calibrate(
         fields["fitted_until"] = start_date + dt.timedelta(comparison.days)
         stages = {
             "transmission": lambda tick: _fit_transmission(comparison, record, tick),
-            "unemployment": lambda tick: _fit_unemployment(comparison, record, tick),
+            "unemployment": lambda tick: _fit_unemployment(record, start_date, tick),
             "welfare": lambda tick: _fit_welfare(Calibration(**fields), record),
         }
         for stage, fit in stages.items():
@@ -197,7 +197,11 @@ def _fit_transmission(comparison: _Comparison, record: Record, tick: Callable) -
     return constants(_solve(residuals, [SLOPE, STRICTEST_BETA], len(record.state_names), tick))
 
 
-def _fit_unemployment(comparison: _Comparison, record: Record, tick: Callable) -> dict[str, np.ndarray]:
+def _fit_unemployment(record: Record, start_date: dt.date, tick: Callable) -> dict[str, np.ndarray]:
+    # Only the closures of spring 2020 show what stringency costs, so a later start is fitted to them too.
+    first_day = min(start_date, record.first_usable(DEFAULT_START_DATE))
+    fields = recorded_fields(record, first_day, WINDOW) | _neutral_fields(len(record.state_names))
+    comparison = _Comparison(Calibration(**fields), record)
     unknowns = [BIAS, *SLOW_WEIGHTS]
     prior = np.array([[unknown.prior] for unknown in unknowns])
 
@@ -229,7 +233,8 @@ def _fit_welfare(calibration: Calibration, record: Record) -> dict[str, np.ndarr
         )
         return np.concatenate(list(rewards.values()), axis=-1, dtype=float)
 
-    fitted, places = {}, []
+    fitted: dict[str, np.ndarray] = {}
+    places = []
     for name, index, worst, best in (("health", daily_index(1), 0, 1), ("economy", daily_index(0), 1, 0)):
         whole, seen = index.mean(axis=0), index[:days].mean(axis=0)
         if (flat := whole[best, :-1] <= whole[worst, :-1]).any():

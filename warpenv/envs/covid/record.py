@@ -32,7 +32,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class Constants(BaseModel):
     """The figures in `model_constants.json` that the model needs."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
     state_names: dict[int, str] = Field(alias="US_STATE_IDX_TO_STATE_NAME")
     population: tuple[PositiveInt, ...] = Field(alias="US_STATE_POPULATION", min_length=1)
@@ -73,6 +73,10 @@ class Record:
         if self.row(start_date) not in usable:
             raise ValueError(f"start_date {start_date} has no usable data: {self._describe(usable)}")
         return {name: series[self.row(start_date)].clip(0) for name, series in self.compartments.items()}
+
+    def first_usable(self, date: dt.date) -> dt.date:
+        """The first day, from `date` on, that a simulation can start from; `date` if there is none."""
+        return self.date(next((row for row in self._usable_rows() if row >= self.row(date)), self.row(date)))
 
     def levels_up_to(self, date: dt.date, days: int) -> np.ndarray:
         """The levels of `date` and of the `days` before it, (days + 1, states); 1 before the record."""
@@ -191,9 +195,9 @@ def _read_bytes(source: Path, name: str) -> bytes:
 
 def _parse_series(content: bytes, constants: Constants) -> Record:
     widths = dict.fromkeys(("policy", "deaths", *COMPARTMENTS), len(constants.population)) | {"subsidy": 1}
-    with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
-        if sum(member.file_size for member in archive.zip.infolist()) > _MAX_FILE_BYTES:
-            raise ValueError(f"it unpacks to more than {_MAX_FILE_BYTES:,} bytes")
+    if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist()) > _MAX_FILE_BYTES:
+        raise ValueError(f"it unpacks to more than {_MAX_FILE_BYTES:,} bytes")
+    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         if missing := [name for name in widths if name not in archive]:
             raise ValueError(f"it has no array named {', '.join(missing)}")
         series = {name: np.asarray(archive[name], float) for name in widths}
