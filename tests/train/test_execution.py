@@ -1,0 +1,71 @@
+"""CUDA graphs and compilation must not change what is learned."""
+
+import pytest
+import torch
+
+from tests.train.toys import Dial, Game, greedy_returns, trained, trainer_for, weights_of
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+SPARSE = Game(match=1, length=12, max_episode_steps=9, period=6, dies_at=4)
+
+
+@pytest.mark.parametrize("env", [SPARSE, Dial()], ids=["game", "dial"])
+def test_acting_and_the_loss_each_compile_to_one_graph(device, env):
+    trainer = trainer_for(
+        env, device, central_critic=True, agent_embedding=2, speed={"precision": "bfloat16"}
+    )
+    trainer.rollout.collect()
+    (learner,) = trainer.learners.values()
+    experience, samples = learner.experience, torch.ones(learner.size, 5, device=device)
+    with torch.no_grad():
+        torch.compile(experience._sample_into, fullgraph=True, backend="eager")(*experience._steps[0])
+    loss = torch.compile(learner.loss, fullgraph=True, backend="eager")
+    torch.testing.assert_close(loss(learner.all_rows, samples), learner.loss(learner.all_rows, samples))
+
+
+def test_padding_rows_to_a_graphs_sizes_changes_nothing():
+    options = {"algorithm": "a2c", "iterations": 3, "num_envs": 64, "rollout_length": 32}
+    options |= {"normalise_values": False, "normalise_observations": False}
+    plain, padded = (trainer_for(SPARSE, **options) for _ in range(2))
+    padded.execution.graphs = True  # the functions are bound already, so only the padding follows
+    for trainer in plain, padded:
+        trainer.iterate()
+    lengths = [[len(rows) for rows in each.learners["pair"].choose_rows()] for each in (plain, padded)]
+    assert lengths[1] == [1024, 512] != lengths[0]
+    torch.testing.assert_close(weights_of(plain), weights_of(padded), atol=1e-4, rtol=0)
+
+
+@needs_gpu
+@pytest.mark.parametrize("env", [SPARSE, Dial()], ids=["game", "dial"])
+def test_graphs_are_replayed_with_fresh_draws(env):
+    trainer = trained(env, "cuda", iterations=8, num_envs=512)
+    (learner,) = trainer.learners.values()
+    assert trainer._collect.graphs and learner._learn.graphs
+    assert learner.optimiser.state["step"] == 8 * 4
+    drawn = []
+    for _ in range(2):
+        trainer.sim.reset(seed=0)
+        with trainer._random.active():
+            trainer._collect()
+        drawn.append(learner.experience.action["discrete"].clone())
+    assert not drawn[0].equal(drawn[1])
+
+
+@needs_gpu
+def test_graphs_learn_what_eager_code_does():
+    runs = [
+        trained(
+            Game(match=1),
+            "cuda",
+            iterations=6,
+            speed={"precision": "float32", "cuda_graphs": graphs, "skip_forced": False},
+        )
+        for graphs in (True, False)
+    ]
+    torch.testing.assert_close(*map(weights_of, runs), atol=1e-3, rtol=0)
+
+
+@needs_gpu
+def test_compiled_graphs_learn():
+    trainer = trained(Game(match=1, period=4), "cuda", num_envs=1024, gamma=0.5, speed={"compile": True})
+    assert greedy_returns(trainer)["pair"].mean() > 2.3  # 1 for the choice, and 3 halves for forced steps

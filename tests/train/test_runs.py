@@ -1,0 +1,248 @@
+"""Checkpoints, run folders and the command."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import filelock
+import pytest
+import safetensors.torch
+import torch
+from click.testing import CliRunner
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import warpenv
+from tests.train.test_learning import Linear
+from tests.train.toys import Dial, Game, trained, trainer_for, weights_of
+from warpenv.cli import main
+from warpenv.files import CONFIGS
+from warpenv.train import Checkpoint, DivergedError, Trainer, autotune, load_policy, run, train
+from warpenv.train.metrics import read_metrics
+from warpenv.train.plan import plan
+
+SMALL = ["--num-envs", "8", "--device", "cpu", "--set", "train.rollout_length=8", "--set", "train.epochs=1"]
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr(run, "plot_curves", lambda *arguments: None)
+
+
+def cli(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)))
+
+
+def untimed(records):
+    return [
+        {key: value for key, value in each.items() if not key.startswith(("time", "speed", "seconds"))}
+        for each in records
+    ]
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        (Game(match=1, stake=1, length=7, max_episode_steps=5, period=3, dies_at=4), {"groups": {}}),
+        (Game(stake=1, length=5), {"groups": {"rival": {"mode": "random"}}}),
+        (Dial(), {"central_critic": True}),
+    ],
+)
+def test_a_resumed_run_is_the_unbroken_one(env, options, tmp_path):
+    whole, broken = (trainer_for(env, iterations=6, **options) for _ in range(2))
+    expected = list(whole)
+    records = [broken.iterate() for _ in range(3)]
+    broken.checkpoint().save(tmp_path / "file.safetensors")
+    resumed = trainer_for(env, iterations=6, resume=Checkpoint.load(tmp_path / "file.safetensors"), **options)
+    assert untimed(records + list(resumed)) == untimed(expected)
+    torch.testing.assert_close(resumed.checkpoint().tensors, whole.checkpoint().tensors, rtol=0, atol=0)
+
+
+def test_a_checkpoint_moves_between_devices(device):
+    first = trainer_for(Game(match=1), device, iterations=8)
+    for _ in range(4):
+        first.iterate()
+    for other in "cpu", device:
+        resumed = trainer_for(Game(match=1), other, iterations=8, resume=first.checkpoint())
+        assert weights_of(resumed).equal(weights_of(first))
+        assert [metrics["iteration"] for metrics in resumed] == [5, 6, 7, 8]
+
+
+def test_another_schema_or_run_is_refused_with_the_difference():
+    checkpoint = trained(Game(), iterations=1).checkpoint()
+    with pytest.raises(ValueError, match=r'(?s)another schema of the group .agent.*\+.*"type": "Array"'):
+        load_policy(warpenv.make("cartpole", 1, "cpu", stack=2), "agent", renamed(checkpoint))
+    with pytest.raises(ValueError, match=r'(?s)another run.*-  "gamma": 0.99,\n\+  "gamma": 0.5'):
+        trainer_for(Game(), gamma=0.5, resume=checkpoint)
+    with pytest.raises(ValueError, match=r"policies for \['pair'\]"):
+        load_policy(warpenv.make(Game(), 1, "cpu"), "rival", checkpoint)
+
+
+def renamed(checkpoint):
+    policies = {"agent": checkpoint.header.policies["pair"]}
+    return Checkpoint(checkpoint.header.model_copy(update={"policies": policies}), checkpoint.tensors)
+
+
+def test_a_checkpoint_never_imports_the_model_that_it_names():
+    groups = {"pair": {"model": "tests.train.test_learning:Linear"}}
+    trainer = trained(Game(), iterations=1, groups=groups)
+    with pytest.raises(ValueError, match="must be given"):
+        load_policy(trainer.sim, "pair", trainer.checkpoint())
+    loaded = load_policy(trainer.sim, "pair", trainer.checkpoint(), Linear)
+    torch.testing.assert_close(loaded.state_dict(), trainer.policies["pair"].state_dict())
+
+
+def test_files_that_are_not_checkpoints_are_named(tmp_path):
+    path = tmp_path / "file"
+    trained(Game(), iterations=1).checkpoint().save(path)
+    whole = path.read_bytes()
+    for content, message in (
+        (whole[:-9], "not a usable checkpoint"),
+        (b"", "not a usable checkpoint"),
+        (whole.replace(b'version\\":1,\\"env', b'version\\":7,\\"env'), "its version is 7"),
+        (safetensors.torch.save({"x": torch.ones(1)}), "no warpenv header"),
+    ):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            Checkpoint.load(path)
+    with pytest.raises(ValueError, match="no checkpoint at"):
+        Checkpoint.load(tmp_path)
+
+
+def test_the_command_leaves_a_run_and_never_overwrites_it_unasked(tmp_path):
+    command = ["train", "cartpole", "--out", tmp_path, *SMALL]
+    result = cli(*command, "--steps", 640, "--json")
+    assert json.loads(result.stdout)["steps"] == 640 and "explained variance" in result.stderr
+    records = read_metrics(tmp_path / "metrics.jsonl")
+    assert json.loads(result.stdout)["mean_return"] == {"agent": records[-1]["return/agent"]}
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("kl/agent")
+    assert [event.value for event in events] == pytest.approx([record["kl/agent"] for record in records])
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert plan(tmp_path / "config.yaml").config == Checkpoint.load(tmp_path).header.config
+
+    before = (tmp_path / "checkpoint.safetensors").read_bytes()
+    for extra, message in (
+        ([], "already holds a run"),
+        (["--overwrite", "--set", "train.epoch=1"], "epoch: Extra inputs"),
+        (["--overwrite", "--set", "train.groups.agnet.mode=random"], "no group ['agnet']"),
+        (["--resume", "--set", "gravity=3"], '+  "gravity": 3.0'),
+    ):
+        refused = cli(*command, *extra)
+        assert refused.exit_code == 1 and message in refused.output
+    with filelock.FileLock(tmp_path / ".lock"):
+        assert "another run is writing" in cli(*command, "--resume").output
+    assert (tmp_path / "checkpoint.safetensors").read_bytes() == before
+
+
+def test_overwriting_replaces_only_the_run(tmp_path, no_plots):
+    (tmp_path / "notes.txt").write_text("mine")
+    for steps in 256, 128:
+        assert (
+            cli("train", "cartpole", "--out", tmp_path, *SMALL, "--steps", steps, "--overwrite").exit_code
+            == 0
+        )
+    assert [record["steps"] for record in read_metrics(tmp_path / "metrics.jsonl")] == [64, 128]
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_ctrl_c_saves_and_resume_needs_no_other_option(tmp_path, monkeypatch, no_plots):
+    options = [*SMALL, "--steps", 640, "--seed", 3, "--set", "gravity=5"]
+    cli("train", "cartpole", "--out", tmp_path / "whole", *options)
+    iterate = Trainer.iterate
+
+    def interrupted(trainer):
+        if trainer.iteration == 3:
+            signal.raise_signal(signal.SIGINT)
+        return iterate(trainer)
+
+    monkeypatch.setattr(Trainer, "iterate", interrupted)
+    result = cli("train", "cartpole", "--out", tmp_path / "broken", *options)
+    assert result.exit_code == 130 and "--resume" in result.stderr
+    assert Checkpoint.load(tmp_path / "broken").header.iteration == 4
+    assert (
+        cli("train", "cartpole", "--out", tmp_path / "broken", "--resume", "--device", "cpu").exit_code == 0
+    )
+    runs = [tmp_path / "whole", tmp_path / "broken"]
+    torch.testing.assert_close(*(Checkpoint.load(each).tensors for each in runs), rtol=0, atol=0)
+    assert untimed(read_metrics(runs[0] / "metrics.jsonl")) == untimed(
+        read_metrics(runs[1] / "metrics.jsonl")
+    )
+
+
+def test_a_kill_leaves_the_last_checkpoint_whole(tmp_path, no_plots):
+    command = ["train", "cartpole", "--out", str(tmp_path), *SMALL, "--set", "train.checkpoint_seconds=0"]
+    with subprocess.Popen([sys.executable, "-m", "warpenv", *command], stderr=subprocess.DEVNULL) as process:
+        try:
+            while (
+                not (tmp_path / "checkpoint.safetensors").exists()
+                or Checkpoint.load(tmp_path).header.iteration < 30
+            ):
+                assert process.poll() is None
+                time.sleep(0.005)
+        finally:
+            process.kill()
+    steps = 64 * (Checkpoint.load(tmp_path).header.iteration + 2)
+    assert cli(*command, "--resume", "--steps", steps).exit_code == 0
+    logged = [record["steps"] for record in read_metrics(tmp_path / "metrics.jsonl")]
+    assert logged == sorted(set(logged)) and logged[-1] == steps
+    assert not list(tmp_path.glob(".partial*"))
+
+
+def test_a_diverged_run_keeps_its_last_good_checkpoint(tmp_path):
+    config = {"checkpoint_seconds": 0, "learning_rate": [0, 0, 1e38], "total_steps": 640, "rollout_length": 8}
+    with pytest.raises(DivergedError):
+        train(Game(match=1), config, out=tmp_path, num_envs=8, device="cpu", progress=False)
+    checkpoint = Checkpoint.load(tmp_path)
+    assert checkpoint.header.iteration >= 5
+    assert all(tensor.isfinite().all() for tensor in checkpoint.under("policy").values())
+
+
+@pytest.mark.parametrize(
+    ("bytes_each", "iterations", "expected"), [(0, 10**9, 256), (2**20, 10**9, 64), (0, 2**12, 64)]
+)
+def test_the_batch_stops_growing_with_speed_memory_or_the_run(monkeypatch, bytes_each, iterations, expected):
+    monkeypatch.setattr(autotune, "free_bytes", lambda device: 2**27 + 1)
+    monkeypatch.setattr(autotune, "_used_bytes", lambda device: 0)
+    monkeypatch.setattr(
+        autotune, "_probe", lambda trainer: (min(trainer.size, 300), trainer.size * bytes_each)
+    )
+    monkeypatch.setattr(autotune.gc, "collect", lambda: None)
+
+    def build(size):
+        return type("Probe", (), {"size": size, "iterations": iterations // size})
+
+    assert autotune.pick_num_envs(build, torch.device("cpu")) == expected
+
+
+def test_num_envs_auto_trains(device, tmp_path, no_plots):
+    config = {"total_steps": 13_000, "rollout_length": 8, "epochs": 1, "minibatches": 1}
+    trainer = train("cartpole", config, out=tmp_path, num_envs="auto", device=device, progress=False)
+    assert trainer.num_envs in (16, 32) and trainer.steps >= 13_000
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_shipped_configs_are_valid_and_found_by_name(path):
+    planned = plan(path.stem)
+    assert planned == plan(path) and set(planned.config.groups) <= set(planned.env.declare().groups)
+
+
+def test_two_processes_share_weights_and_learn(tmp_path):
+    warpenv.make(Game(), 1, "cpu")  # compiled once, not in both
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    environment = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+    command = [*launch, *loopback, "-m", "tests.train.two_processes", str(tmp_path)]
+    subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], check=True, timeout=120)
+    first, second = (safetensors.torch.load_file(tmp_path / f"{rank}.safetensors") for rank in range(2))
+    for key in first:
+        assert first[key].equal(second[key]) == (key not in ("obs", "actions")), key
+    assert (first["returns"] == 4).all() and first["resumed_weights"].equal(first["weights"])
+    unsharded = warpenv.make(Game(), 32, "cpu").reset(seed=0).obs["pair"]
+    assert torch.cat([first["obs"], second["obs"]]).equal(unsharded)
+    assert read_metrics(tmp_path / "run" / "metrics.jsonl")[-1]["steps"] == 20 * 32 * 8

@@ -1,0 +1,198 @@
+"""Training speed on CartPole, and what the COVID states learn.
+
+`python -m warpenv.bench.train [--device cuda] [--profile | --covid]` prints a JSON line for each result.
+"""
+
+import json
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import torch
+
+import warpenv
+from warpenv.envs.covid.policies import RECORDED
+from warpenv.evaluation import evaluate
+from warpenv.policies import FixedPolicy, find_policy
+from warpenv.runtime import devices
+from warpenv.train import TrainConfig, Trainer
+from warpenv.train.plan import changed, plan
+from warpenv.train.playback import trained_policy
+
+Row = dict[str, Any]
+
+SEEDS = range(5)
+SOLVED = 475
+# Targets. The CPU's are set against a fully jitted JAX PPO on two cores: half its time, and its throughput.
+SOLVE_SECONDS = 1.15
+STEPS_PER_SECOND = {"cpu": 800e3, "cuda": 120e6}
+# That PPO's work: separate 2×64 tanh actor and critic, and one epoch of four minibatches.
+WORK = {
+    **{"rollout_length": 32, "epochs": 1, "minibatches": 4, "hidden": [64, 64], "total_steps": 10**12},
+    **{"gamma": 0.98, "gae_lambda": 0.8, "learning_rate": 3e-3},
+    **{"normalise_observations": False, "normalise_values": False},
+}
+# By device: the name, the replicas, and what differs from the defaults of a long run.
+VARIANTS: dict[str, list[tuple[str, int, dict[str, Any]]]] = {
+    "cpu": [
+        ("defaults", 256, {}),
+        ("bfloat16", 256, {"speed.precision": "bfloat16"}),
+        ("bfloat16, compiled", 256, {"speed.precision": "bfloat16", "speed.compile": True}),
+    ],
+    "cuda": [
+        ("defaults", 4096, {}),
+        ("defaults", 65536, {}),
+        ("defaults", 262144, {}),
+        ("shared trunk", 65536, {"shared_trunk": True}),
+        ("no compiling", 65536, {"speed.compile": False}),
+        ("no graphs", 65536, {"speed.cuda_graphs": False}),
+        ("float32", 65536, {"speed.precision": "float32"}),
+        ("no padding", 65536, {"speed.pad_layers": False}),
+        ("shuffled row by row", 65536, {"speed.shuffle_block": 1}),
+        ("unfused Adam", 65536, {"speed.fused_adam": False}),
+    ],
+}
+WARM_UP_ITERATIONS, MEASURED_SECONDS, PROFILED_KERNELS = 5, 2.0, 40
+
+_trainer: Trainer  # of a worker process
+
+
+def run(device: str | torch.device, profile: bool = False) -> list[Row]:
+    """The time to solve CartPole over five seeds, then the throughput of each variant."""
+    device = devices.resolve(device)
+    return [time_to_solve(device), *throughput(device, profile)]
+
+
+def time_to_solve(device: torch.device) -> Row:
+    """With the shipped config, from making the simulator to a mean return of 475. Imports are not counted."""
+    planned = plan("cartpole", {"target_return": SOLVED})
+    warpenv.make(planned.env, 1, device).close()  # fills the kernel cache
+    seconds, steps, solved = [], [], []
+    for seed in SEEDS:
+        start = time.perf_counter()
+        trainer = Trainer(warpenv.make(planned.env, planned.num_envs, device), planned.config, seed)
+        *_, last = trainer
+        seconds.append(time.perf_counter() - start)
+        steps.append(trainer.steps)
+        solved.append(last["return/agent"] >= SOLVED)
+    row: Row = {"case": f"CartPole to {SOLVED}", "device": str(device), "seconds": statistics.median(seconds)}
+    row |= {"each_seconds": seconds, "each_steps": steps, "solved": all(solved)}
+    if device.type == "cpu":
+        row |= {"target": SOLVE_SECONDS, "met": all(solved) and row["seconds"] <= SOLVE_SECONDS}
+    return row
+
+
+def throughput(device: torch.device, profile: bool = False) -> Iterator[Row]:
+    """Each variant has a process, so that one that fails, even in a capture, leaves the others sound.
+
+    They compile side by side, and are then timed one at a time.
+    """
+    variants, context = VARIANTS[device.type], multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        workers = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in variants]
+        preparing = [
+            worker.submit(_prepare, device, num_envs, changes)
+            for worker, (_, num_envs, changes) in zip(workers, variants, strict=True)
+        ]
+        prepared = list(map(_outcome, preparing))
+        for worker, (name, num_envs, _), row in zip(workers, variants, prepared, strict=True):
+            if "error" not in row:
+                row |= _outcome(worker.submit(_measure, profile and name == "defaults"))
+            target = STEPS_PER_SECOND[device.type]
+            about = {"case": f"training throughput: {name}", "device": str(device), "num_envs": num_envs}
+            yield about | row | {"target": target, "met": row.get("agent_steps_per_s", 0) >= target}
+
+
+def _outcome(future: Future[Row]) -> Row:
+    error = future.exception()
+    return future.result() if error is None else {"error": f"{error!r}{error.__cause__ or ''}"}
+
+
+def _prepare(device: torch.device, num_envs: int, changes: dict[str, Any]) -> Row:
+    global _trainer
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
+    start = time.perf_counter()
+    _trainer = Trainer(warpenv.make("cartpole", num_envs, device), TrainConfig(**changed(WORK, changes)))
+    for _ in range(WARM_UP_ITERATIONS):
+        _trainer.iterate()
+    return {"setup_seconds": time.perf_counter() - start}
+
+
+def _measure(profile: bool) -> Row:
+    records, start = [], time.perf_counter()
+    while (seconds := time.perf_counter() - start) < MEASURED_SECONDS:
+        records.append(_trainer.iterate())
+    row: Row = {"agent_steps_per_s": len(records) * _trainer.steps_per_iteration / seconds}
+    for phase in "rollout", "update":
+        row[f"{phase}_ms"] = 1e3 * statistics.median(record[f"time/{phase}"] for record in records)
+    row["mean_return"] = records[-1]["return/agent"]  # shows that this was real training
+    if profile:
+        with torch.profiler.profile() as profiler:
+            _trainer.iterate()
+        clock = "self_cpu_time_total" if _trainer.sim.device.type == "cpu" else "self_device_time_total"
+        costs = [
+            (round(getattr(each, clock)), each.count, each.key[:100]) for each in profiler.key_averages()
+        ]
+        row["microseconds_calls_kernel"] = sorted(costs, reverse=True)[:PROFILED_KERNELS]
+    return row
+
+
+def covid_comparison(device: str | torch.device, data: Path | None = None) -> Iterator[Row]:
+    """Train the states on each seed, with no subsidy, and compare their mean return with fixed policies'.
+
+    The recorded policy needs `data`. Its subsidies are left out too, and it is compared over its own days.
+    """
+    planned = plan("covid", {"groups.planner": {"mode": "constant", "action": 0}})
+    env: Any = planned.env
+
+    def rewards(policy: FixedPolicy, num_envs: int = 64) -> np.ndarray:
+        """(days, replicas, states)"""
+        with warpenv.make(env, num_envs, device, "next_step", **policy.settings) as sim:
+            play = policy.build(sim)
+            no_subsidy = torch.zeros(num_envs, 1, dtype=torch.int32, device=sim.device)
+            played = evaluate(sim, lambda step: play(step) | {"planner": no_subsidy}, 1000, ["reward.states"])
+        return played.recording["reward.states"][1:].astype(float)
+
+    levels = range(1, env.fit.num_levels + 1)
+    constants = np.concatenate([rewards(find_policy(env, f"level-{level}"), 1).sum(0) for level in levels])
+    baselines = {"random": rewards(find_policy(env, "random")).sum(0).mean()}
+    baselines |= {"best_level": constants.mean(1).max(), "best_level_of_each_state": constants.max(0).mean()}
+    recorded = None if data is None else rewards(find_policy(env, RECORDED, data), 1)
+    for seed in SEEDS:
+        trainer = Trainer(warpenv.make(env, planned.num_envs, device), planned.config, seed)
+        for _ in trainer:
+            pass
+        sampled, greedy = (
+            rewards(trained_policy(trainer.checkpoint(), each, seed)) for each in (False, True)
+        )
+        row: Row = {"case": "COVID states' return", "device": str(trainer.sim.device), "seed": seed}
+        row |= {"seconds": trainer.seconds, "trained": sampled.sum(0).mean(), "greedy": greedy.sum(0).mean()}
+        row["states_above_their_best_level"] = int((greedy.sum(0).mean(0) > constants.max(0)).sum())
+        met = row["trained"] > max(baselines.values())
+        if recorded is not None:
+            ours, theirs = sampled[: len(recorded)].sum(0).mean(), recorded.sum(0).mean()
+            row |= {"recorded_days": len(recorded), "recorded": theirs, "trained_in_recorded_days": ours}
+            met &= ours > theirs
+        yield row | baselines | {"met": bool(met)}
+
+
+@click.command()
+@click.option("--device", default="auto")
+@click.option("--profile", is_flag=True, help="List the costliest kernels of the default variants.")
+@click.option("--covid", is_flag=True, help="Run the five-seed COVID comparison instead.")
+@click.option("--data", type=click.Path(exists=True, path_type=Path), help="The COVID record.")
+def _main(device: str, profile: bool, covid: bool, data: Path | None) -> None:
+    for row in covid_comparison(device, data) if covid else run(device, profile):
+        click.echo(json.dumps(row))
+
+
+if __name__ == "__main__":
+    _main()
