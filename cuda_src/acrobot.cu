@@ -13,7 +13,7 @@ __device__ Joints advanced(Joints from, Joints rate, float time) {
 struct Directions {
   float shoulder_sine, shoulder_cosine, elbow_sine, elbow_cosine;
 
-  __device__ Directions(float shoulder, float elbow) {
+  __device__ __forceinline__ Directions(float shoulder, float elbow) {
     sincosf(shoulder, &shoulder_sine, &shoulder_cosine);
     sincosf(elbow, &elbow_sine, &elbow_cosine);
   }
@@ -23,7 +23,7 @@ struct Directions {
 };
 
 // Solves (inertia matrix) × (accelerations) = (torques). Each link's centre of mass is at its middle.
-__device__ Joints rate_of(const Env& env, Joints at, float motor) {
+__device__ __forceinline__ Joints rate_of(const Env& env, Joints at, float motor) {
   Directions to(at.shoulder, at.elbow);
   float coupling = 0.5f * env.link_mass * env.link_length * env.link_length;
   float weight = 0.5f * env.link_mass * env.link_length * env.gravity;

@@ -7,6 +7,14 @@ __device__ Build build_of(const Env& env, int body);  // each scenario defines t
 
 constexpr int first_landmark = decltype(Env::everyone)::size;
 
+// body(0), body(1), … Written out when short, since an inner loop would stop replicas from being vectorised.
+template <int Count, class Body> __device__ __forceinline__ void repeat(Body body) {
+#ifndef __CUDACC__
+#pragma GCC unroll 16
+#endif
+  for (int i = 0; i < Count; ++i) body(i);
+}
+
 __device__ float squared_length(float2 v) { return fmaf(v.x, v.x, v.y * v.y); }
 
 __device__ float2 offset(const Env& env, int from, int to) {
@@ -25,7 +33,7 @@ __device__ float2 heading(int choice) { return {float((choice == 2) - (choice ==
 template <class Strengths> __device__ float2 heading(Strengths of) { return {of[2] - of[1], of[4] - of[3]}; }
 
 // The push on b from a. It grows with their overlap, which a softplus smooths over `contact_margin`.
-__device__ float2 contact(const Env& env, int a, int b) {
+__device__ __forceinline__ float2 contact(const Env& env, int a, int b) {
   float2 away = offset(env, a, b);
   float distance = sqrtf(squared_length(away)), depth = touching_distance(env, a, b) - distance;
   // The smoothing term is scaled by the margin, so the rough functions' error is far below the depth's own.
@@ -48,11 +56,11 @@ template <int Solid> __device__ void move(Env& env, Team& team) {
     float2 thrust = heading(agent.action);
     float acceleration = build_of(env, agent.id).acceleration;
     float2 force{thrust.x * acceleration, thrust.y * acceleration};
-    for (int other = 0; other < Solid; ++other) {
-      if (other == agent.id) continue;
+    repeat<Solid>([&](int other) {
+      if (other == agent.id) return;
       float2 push = contact(env, other, agent.id);
       force.x += push.x, force.y += push.y;
-    }
+    });
     env.force[agent.id][0] = force.x, env.force[agent.id][1] = force.y;
   });
   team.each(first_landmark, [&](int agent) {
@@ -66,7 +74,7 @@ template <int Solid> __device__ void move(Env& env, Team& team) {
 }
 
 // The k-th of the agents from `first` on, leaving out `self`.
-__device__ int other_agent(int self, int k, int first = 0) { return first + k + (first <= self & self <= first + k); }
+__device__ int other_agent(int self, int k, int first = 0) { return first + k + ((first <= self) & (self <= first + k)); }
 
 template <class Pair> __device__ void write(Pair pair, float2 value) { pair.set(value.x, value.y); }
 
@@ -74,10 +82,10 @@ template <class Pair> __device__ void write_velocity(const Env& env, Pair pair, 
   pair.set(env.velocity[agent][0], env.velocity[agent][1]);
 }
 
-template <class Agent> __device__ void observe_surroundings(const Env& env, Agent agent) {
+template <class Agent> __device__ __forceinline__ void observe_surroundings(const Env& env, Agent agent) {
   auto obs = agent.obs;
   write_velocity(env, obs.velocity, agent.id);
   obs.position.set(env.position[agent.id][0], env.position[agent.id][1]);
-  for (int k = 0; k < obs.landmarks.size; ++k) write(obs.landmarks[k], offset(env, agent.id, first_landmark + k));
-  for (int k = 0; k < obs.others.size; ++k) write(obs.others[k], offset(env, agent.id, other_agent(agent.id, k)));
+  repeat<num_bodies - first_landmark>([&](int k) { write(obs.landmarks[k], offset(env, agent.id, first_landmark + k)); });
+  repeat<first_landmark - 1>([&](int k) { write(obs.others[k], offset(env, agent.id, other_agent(agent.id, k))); });
 }

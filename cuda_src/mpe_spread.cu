@@ -5,7 +5,7 @@ __device__ Build build_of(const Env& env, int) { return {env.agent_radius, env.a
 
 __device__ float gap_to_nearest_agent(const Env& env, int landmark) {
   float least = INFINITY;
-  for (int agent = 0; agent < num_agents; ++agent) least = min(least, squared_length(offset(env, agent, first_landmark + landmark)));
+  repeat<num_agents>([&](int agent) { least = min(least, squared_length(offset(env, agent, first_landmark + landmark))); });
   return sqrtf(least);
 }
 
@@ -17,7 +17,7 @@ __device__ bool step(Env& env, Team& team) {
   float gaps = team.sum(num_agents, [&](int landmark) { return env.gap[landmark]; });
   team.each(env.agents, [&](auto agent) {
     int collisions = 0;
-    for (int other = 0; other < num_agents; ++other) collisions += (other != agent.id) & overlap(env, other, agent.id);
+    repeat<num_agents>([&](int other) { collisions += (other != agent.id) & overlap(env, other, agent.id); });
     agent.reward = -((1 - env.local_ratio) * gaps + env.local_ratio * collisions);
   });
   if constexpr (!terminate_on_success) return false;

@@ -9,7 +9,7 @@ __device__ Build build_of(const Env& env, int body) {
 }
 
 // Along one axis: nothing within 0.9 of the centre, 1 at the edge, and at most 10 beyond it.
-__device__ float straying_cost(float coordinate) {
+__device__ __forceinline__ float straying_cost(float coordinate) {
   float out = fabsf(coordinate), inside = max(10 * (out - 0.9f), 0.f), outside = min(expf(2 * out - 2), 10.f);
   return out < 1 ? inside : outside;
 }
@@ -20,7 +20,7 @@ __device__ bool step(Env& env, Team& team) {
   move<num_bodies>(env, team);
   team.each(env.agents, [&](auto agent) {
     int tags = 0;
-    for (int adversary = 0; adversary < num_adversaries; ++adversary) tags += overlap(env, adversary, agent.id);
+    repeat<num_adversaries>([&](int adversary) { tags += overlap(env, adversary, agent.id); });
     env.tags[agent.index] = tags;
     agent.reward = -env.tag_reward * tags - straying_cost(env.position[agent.id][0]) - straying_cost(env.position[agent.id][1]);
   });
@@ -34,6 +34,6 @@ __device__ void observe(Env& env, Team& team) {
   team.each(env.everyone, [&](auto agent) {
     observe_surroundings(env, agent);
     auto velocities = agent.obs.agent_velocities;
-    for (int k = 0; k < velocities.size; ++k) write_velocity(env, velocities[k], other_agent(agent.id, k, num_adversaries));
+    repeat<decltype(velocities)::size>([&](int k) { write_velocity(env, velocities[k], other_agent(agent.id, k, num_adversaries)); });
   });
 }
