@@ -18,8 +18,19 @@ static __device__ inline const uint8_t* source_row(const uint8_t* textures, int6
   return textures + image * (HEIGHT * WIDTH * DEPTH) + (FLIP ? HEIGHT - 1 - row : row) * (WIDTH * DEPTH);
 }
 
+static __device__ inline int byte_of(const uint8_t* pixel, int channel) {
+#ifndef __CUDACC__
+  if constexpr (DEPTH == 4) {  // a CPU vectorises shifts of little-endian words far better than loads with gaps
+    uint32_t word;
+    __builtin_memcpy(&word, pixel, 4);
+    return word >> 8 * channel & 255;
+  }
+#endif
+  return pixel[channel];
+}
+
 static __device__ inline float intensity(const uint8_t* pixel, int channel) {
-  return CHANNELS == 1 ? (pixel[0] + pixel[1] + pixel[2]) / 765.f : pixel[channel] / 255.f;
+  return CHANNELS == 1 ? (byte_of(pixel, 0) + byte_of(pixel, 1) + byte_of(pixel, 2)) / 765.f : byte_of(pixel, channel) / 255.f;
 }
 
 #ifdef __CUDACC__
@@ -46,15 +57,19 @@ extern "C" __global__ void __launch_bounds__(BLOCK_SIZE) warpenv_convert(const C
 
 extern "C" __attribute__((externally_visible)) void warpenv_convert(const Conversion* job, int threads) {
   constexpr int PIXEL_STEP = CHANNELS_FIRST ? 1 : CHANNELS, CHANNEL_STEP = CHANNELS_FIRST ? HEIGHT * WIDTH : 1;
+  constexpr int CHUNK = WIDTH < 32 ? WIDTH : 32;
 #pragma omp parallel for collapse(2) num_threads(threads) if (threads > 1)
   for (int64_t image = 0; image < job->count; ++image)
     for (int row = 0; row < HEIGHT; ++row) {
       const uint8_t* source = source_row(job->textures, image, row);
       float* target = job->images + image * VALUES + row * WIDTH * PIXEL_STEP;
+      for (int start = 0; start < WIDTH; start += CHUNK) {
+        int first = start < WIDTH - CHUNK ? start : WIDTH - CHUNK;  // the last chunk overlaps, to spare a scalar tail
 #pragma GCC ivdep
-      for (int column = 0; column < WIDTH; ++column)
-        for (int channel = 0; channel < CHANNELS; ++channel)
-          target[column * PIXEL_STEP + channel * CHANNEL_STEP] = intensity(source + column * DEPTH, channel);
+        for (int i = 0; i < CHUNK; ++i)
+          for (int channel = 0; channel < CHANNELS; ++channel)
+            target[(first + i) * PIXEL_STEP + channel * CHANNEL_STEP] = intensity(source + (first + i) * DEPTH, channel);
+      }
     }
 }
 

@@ -41,6 +41,7 @@ struct Flag : Writer {
 // A later choice replaces an earlier one. A short one-hot is stored whole, which needs no scattered store;
 // a long one remembers the flag that this writer raised.
 template <int Size> struct OneHot : Writer {
+  static constexpr int _one = 0x3f800000;  // 1.f, picked by a bit mask, since a CPU would branch on `? :`
   mutable int _raised = -1;
   using Writer::Writer;
 
@@ -48,7 +49,7 @@ template <int Size> struct OneHot : Writer {
     bool exists = _at.site.in_range(choice, Size);
     if constexpr (Size <= 32) {
       WARPENV_UNROLL
-      for (int i = 0; i < Size; ++i) _at[i] = i == choice.value ? 1.f : 0.f;
+      for (int i = 0; i < Size; ++i) _at[i] = __int_as_float(-(i == choice.value) & _one);
     } else if (exists) {
       if (_raised >= 0) _at[_raised] = 0;
       _at[_raised = choice.value] = 1;
@@ -95,21 +96,38 @@ template <class Item, int Count, int ItemSize, bool Transposed> struct Array : W
   }
 };
 
+// The flags hold the count, since a Set's writer may be made more than once.
 template <class Item, int Capacity, int ItemSize> struct Set : Writer {
   static constexpr int capacity = Capacity;
-  mutable int _count = 0;  // a lower bound: the flags have the last word, since a writer may be made twice
+  mutable int _count = 0;  // a lower bound, from which a long Set searches on
   using Writer::Writer;
 
   WARPENV_FN int count() const {
-    while (_count < Capacity && _at[Capacity * ItemSize + _count] != 0) ++_count;
-    return _count;
+    Cursor<float> flags = _at.from(Capacity * ItemSize);
+    if constexpr (Capacity <= 8) {  // adding them up takes no branch
+      float sum = flags[0];
+      WARPENV_UNROLL
+      for (int i = 1; i < Capacity; ++i) sum += flags[i];
+      return int(sum);
+    } else {
+      while (_count < Capacity && flags[_count] != 0) ++_count;
+      return _count;
+    }
   }
   WARPENV_FN bool full() const { return count() == Capacity; }
 
+  // Flags slot i as present. The caller fills the slots from 0 up, and may do so in parallel.
+  WARPENV_FN Item slot(Index i) const {
+    int slot = _at.site.debug_checked(i, Capacity);
+    _at[Capacity * ItemSize + slot] = 1;
+    return _at.from(slot * ItemSize);
+  }
+
   WARPENV_FN Item push(Line line = Line::here()) const {
-    if (full()) _at.site.fail(SET_FULL, 0, Capacity, line), --_count;  // the last slot takes the writes
-    _at[Capacity * ItemSize + _count] = 1;
-    return _at.from(_count++ * ItemSize);
+    int next = count();
+    if (uint32_t(next) >= Capacity) _at.site.fail(SET_FULL, 0, Capacity, line), next = Capacity - 1;
+    _count = next + 1;
+    return slot(next);
   }
 };
 

@@ -36,6 +36,7 @@ EVERY_KIND = And(
         "rows": Array(And({"x": Continuous(2, scale=3), "k": NamedDiscreteExclusive(["q", "p"])}), 9),
         "none": And({"a": Continuous(0), "b": Array(Null(), 2), "c": And({})}),
         "sets": Encoding(Array(Set(OrExclusive({"n": Null(), "d": DiscreteInclusive(2)}), 2), 17)),
+        "many": Set(Set(DiscreteExclusive(2), 3), 9),
         "last": OrInclusive({"long": DiscreteExclusive(40), "short": DiscreteExclusive(3)}),
     }
 )
@@ -80,6 +81,8 @@ def replay(element, writer, depth=0):
             return f"for (int {i} = 0; {i} < {writer}.size; ++{i}) " + child(
                 element.element, f"{writer}[{i}]"
             )
+        case Set() if element.max_num == 3:
+            return f"for (int {i} = 0; next(); ++{i}) " + child(element.element, f"{writer}.slot({i})")
         case Set():
             return "while (next()) " + child(element.element, f"{writer}.push()")
         case Encoding():

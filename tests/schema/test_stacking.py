@@ -6,21 +6,30 @@ import torch
 
 from tests.schema.kernels import poisoned, simulator
 from warpenv import Group, Parameter, Spec
-from warpenv.schema import And, Continuous, Discrete, Image, Set, stacked
+from warpenv.schema import And, Continuous, Discrete, Image, Null, Set, stacked
 
-PARTS = {"view": Image(3, 7, 3), "state": And({"x": Continuous(1), "odd": Set(Continuous(1), 1)})}
+# Pixels and vectors of these sizes are moved in different ways.
+IMAGES = {"odd": Image(3, 7, 3), "gray": Image(4, 5, 1), "rgb": Image(2, 6, 3), "rgba": Image(1, 3, 4)}
+STATE = And({"x": Continuous(1), "odd": Set(Continuous(1), 1)})
+PARTS = IMAGES | {"state": STATE, "long": Continuous(8), "nothing": Null()}
 RULES = """
 __device__ void reset(Env& env, Team& team) { team.once([&] { env.clock += 10; }); }
 __device__ bool step(Env& env, Team& team) {
   team.once([&] { env.clock += 1; });
   return env.t >= env.length;
 }
+template <class View> __device__ void draw(View view, int x) {
+  for (int row = 0; row < view.size; ++row)
+    for (int column = 0; column < view[0].size; ++column)
+      for (int channel = 0; channel < view[0][0].size; ++channel) view[row][column][channel] = x++;
+}
 __device__ void observe(Env& env, Team& team) {
   team.each(env.agents, [&](auto agent) {
     int x = env.clock + agent.index;
     agent.obs.state.x = x;
     if (x % 2) agent.obs.state.odd.push() = -x;
-    for (int i = 0; i < 63; ++i) agent.obs.view[i / 21][i / 3 % 7][i % 3] = x + i;
+    for (int i = 0; i < 8; ++i) agent.obs.long_[i] = x + i;
+    draw(agent.obs.odd, x), draw(agent.obs.gray, x), draw(agent.obs.rgb, x), draw(agent.obs.rgba, x);
   });
 }
 """
@@ -36,8 +45,12 @@ class Model:
 
     def frame(self):
         x = self.clock + np.arange(self.agents)
-        view = (x[:, None] + np.arange(63)).astype(np.uint8).reshape(-1, 3, 7, 3)
-        return {"view": view, "state": np.stack([x, -x * (x % 2), x % 2], -1)}
+        counted = {name: x[:, None] + np.arange(part.size) for name, part in PARTS.items()}
+        counted["state"] = np.stack([x, -x * (x % 2), x % 2], -1)
+        return {
+            name: counted[name].astype(part.dtype).reshape(len(x), *part.shape)
+            for name, part in PARTS.items()
+        }
 
     def reset(self):
         self.clock, self.t, self.ended = self.clock + 10, 0, False
