@@ -13,10 +13,10 @@ __device__ Joints advanced(Joints from, Joints rate, float time) {
 struct Directions {
   float shoulder_sine, shoulder_cosine, elbow_sine, elbow_cosine;
 
-  __device__ __forceinline__ Directions(float shoulder, float elbow) {
-    sincosf(shoulder, &shoulder_sine, &shoulder_cosine);
-    sincosf(elbow, &elbow_sine, &elbow_cosine);
-  }
+  // Within a few turns of zero, the rough functions err about as much as the angle's own rounding does.
+  __device__ __forceinline__ Directions(float shoulder, float elbow)
+      : shoulder_sine(__sinf(shoulder)), shoulder_cosine(__cosf(shoulder)), elbow_sine(__sinf(elbow)), elbow_cosine(__cosf(elbow)) {}
+
   // Of the lower link, from straight down.
   __device__ float lower_sine() const { return shoulder_sine * elbow_cosine + shoulder_cosine * elbow_sine; }
   __device__ float lower_cosine() const { return shoulder_cosine * elbow_cosine - shoulder_sine * elbow_sine; }
@@ -58,7 +58,7 @@ __device__ bool step(Env& env, Team& team) {
     Joints k2 = rate_of(env, advanced(now, k1, dt / 2), motor);
     Joints k3 = rate_of(env, advanced(now, k2, dt / 2), motor);
     Joints k4 = rate_of(env, advanced(now, k3, dt), motor);
-    Joints next = advanced(now, advanced(advanced(k1, k4, 1), advanced(k2, k3, 1), 2), dt / 6);
+    Joints next = advanced(now, advanced(advanced(advanced(k1, k2, 2), k3, 2), k4, 1), dt / 6);
     env.shoulder = wrap_angle(next.shoulder);
     env.elbow = wrap_angle(next.elbow);
     env.shoulder_velocity = clamp(next.shoulder_velocity, -env.max_shoulder_speed, env.max_shoulder_speed);

@@ -30,7 +30,7 @@ STATES = {
     "pendulum": {"angle": (-10, 10), "angular_velocity": (-8, 8)},
 }
 # float32 against float64. Acrobot's four Runge–Kutta stages amplify rounding at high speeds.
-TOLERANCE = dict.fromkeys(STATES, 5e-6) | {"acrobot": 2e-4}
+TOLERANCE = dict.fromkeys(STATES, 5e-6) | {"acrobot": 2e-5}
 every_environment = pytest.mark.parametrize("name", STATES)
 
 
@@ -151,7 +151,9 @@ def test_whole_episodes_match_through_the_vector_env(name, device):
         actions = envs.action_space.sample()
         (obs,), (reward,), (terminated,), (truncated,), _ = envs.step(actions)
         their_obs, their_reward, *ends, _ = theirs.step(actions[0])
-        np.testing.assert_allclose([*obs, reward], [*their_obs, their_reward], rtol=5e-6, atol=5e-6)
+        np.testing.assert_allclose(
+            [*obs, reward], [*their_obs, their_reward], TOLERANCE[name], TOLERANCE[name]
+        )
         assert [terminated, truncated] == ends
 
 
