@@ -4,3 +4,11 @@ settings:
   num_agents: 3
   local_ratio: 0.5
   max_episode_steps: 25
+train:
+  total_steps: 2_000_000
+  rollout_length: 25
+  epochs: 2
+  minibatches: 8
+  gamma: 0.95
+  learning_rate: [3e-3, 0]
+  entropy_weight: [0.01, 0]

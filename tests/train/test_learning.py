@@ -63,6 +63,7 @@ def test_a_reward_later_than_one_rollout_is_learned(device, period):
         device,
         rollout_length=3,
         iterations=120,
+        num_envs=128,
         epochs=1,
         gamma=1,
         learning_rate=0.02,

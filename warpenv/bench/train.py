@@ -1,6 +1,6 @@
-"""Training speed on CartPole, and what the COVID states learn.
+"""Training speed on CartPole, and what the shipped configs learn.
 
-`python -m warpenv.bench.train [--device cuda] [--profile | --covid]` prints a JSON line for each result.
+`python -m warpenv.bench.train [--device cuda] [--covid | --config NAME]` prints a JSON line for each result.
 """
 
 import json
@@ -8,9 +8,10 @@ import multiprocessing
 import os
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ import torch
 import warpenv
 from warpenv.envs.covid.policies import RECORDED
 from warpenv.evaluation import evaluate
-from warpenv.policies import FixedPolicy, find_policy
+from warpenv.policies import FixedPolicy, find_policy, random_policy
 from warpenv.runtime import devices
-from warpenv.train import TrainConfig, Trainer
+from warpenv.train import Policy, TrainConfig, Trainer
+from warpenv.train.metrics import draw_panels, series
 from warpenv.train.plan import changed, plan
 from warpenv.train.playback import trained_policy
 
@@ -184,13 +186,60 @@ def covid_comparison(device: str | torch.device, data: Path | None = None) -> It
         yield row | baselines | {"met": bool(met)}
 
 
+def shipped_configs(
+    device: str | torch.device, names: Iterable[str], curves: Path | None = None
+) -> Iterator[Row]:
+    """Train each config, then play each trained group, and random play in its place, against random others.
+
+    Against random others, since a group's return in training also falls when its opponents learn.
+    """
+    histories = {}
+    for name in names:
+        planned = plan(name)
+        trainer = Trainer(
+            warpenv.make(planned.env, planned.num_envs, device, stack=planned.config.stack), planned.config
+        )
+        histories[name] = list(trainer)
+        sim, steps = trainer.sim, trainer.steps
+        random = evaluate(sim, random_policy(sim), 1000, ()).returns
+        for group, learner in trainer.learners.items():
+            trained = evaluate(sim, partial(_among_random_players, sim, learner.policy), 1000, ()).returns
+            row: Row = {
+                "case": f"learning: {name}",
+                "device": str(sim.device),
+                "group": group,
+                "steps": steps,
+            }
+            row |= {"seconds": trainer.seconds, "in_training": trainer.episode_means().get(f"return/{group}")}
+            row |= {"random": float(random[group].mean()), "trained": float(trained[group].mean())}
+            yield row | {"met": row["trained"] > row["random"]}
+    if curves is not None:
+        draw_panels(
+            {name: series(records, "return") for name, records in histories.items()},
+            curves,
+            "Mean return in training",
+        )
+
+
+def _among_random_players(sim: warpenv.Simulator, policy: Policy, step: warpenv.Step) -> dict[str, Any]:
+    return sim.sample_actions() | {policy.name: policy.play(step)}
+
+
 @click.command()
 @click.option("--device", default="auto")
 @click.option("--profile", is_flag=True, help="List the costliest kernels of the default variants.")
 @click.option("--covid", is_flag=True, help="Run the five-seed COVID comparison instead.")
 @click.option("--data", type=click.Path(exists=True, path_type=Path), help="The COVID record.")
-def _main(device: str, profile: bool, covid: bool, data: Path | None) -> None:
-    for row in covid_comparison(device, data) if covid else run(device, profile):
+@click.option("--config", "configs", multiple=True, help="Show instead that this config learns. Repeatable.")
+@click.option("--curves", type=click.Path(path_type=Path), help="A picture of those configs' returns.")
+def _main(
+    device: str, profile: bool, covid: bool, data: Path | None, configs: tuple[str, ...], curves: Path | None
+) -> None:
+    if configs:
+        rows: Iterable[Row] = shipped_configs(device, configs, curves)
+    else:
+        rows = covid_comparison(device, data) if covid else run(device, profile)
+    for row in rows:
         click.echo(json.dumps(row))
 
 

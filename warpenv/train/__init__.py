@@ -3,6 +3,7 @@
 from warpenv.train.checkpoint import Checkpoint
 from warpenv.train.config import TrainConfig
 from warpenv.train.networks import Inputs, ModelSpec
+from warpenv.train.playback import trained_policy
 from warpenv.train.players import load_policy
 from warpenv.train.policy import Policy
 from warpenv.train.run import train
@@ -18,4 +19,5 @@ __all__ = [
     "Trainer",
     "load_policy",
     "train",
+    "trained_policy",
 ]

@@ -1,6 +1,7 @@
 """Checkpoints: one safetensors file whose header is JSON, so that loading one runs no code."""
 
 import difflib
+import inspect
 import json
 import os
 from collections.abc import Mapping
@@ -14,6 +15,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from warpenv.environment import Environment
+from warpenv.envs import BUILT_IN
 from warpenv.files import atomic_path
 from warpenv.train.config import NetworkConfig, TrainConfig
 
@@ -32,6 +35,7 @@ class PolicyRecord(BaseModel):
 class Header(BaseModel):
     version: int = VERSION
     environment: str  # the name of its class
+    source: str  # where that class was found
     settings: dict[str, Any]
     num_envs: PositiveInt  # over all processes
     seed: NonNegativeInt
@@ -76,6 +80,17 @@ class Checkpoint:
         return {
             name.removeprefix(start): part for name, part in self.tensors.items() if name.startswith(start)
         }
+
+
+def source_of(env: Environment) -> str:
+    """What `registry.resolve` finds an environment's class by."""
+    path = f"{type(env).__module__}:{type(env).__name__}"
+    for name, built_in in BUILT_IN.items():
+        if built_in.path == path:
+            return name
+    file = getattr(inspect.getmodule(type(env)), "__file__", None)
+    packaged = "." in type(env).__module__
+    return f"{Path(file).resolve()}:{type(env).__name__}" if file and not packaged else path
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -52,6 +52,7 @@ class NetworkConfig(BaseModel):
     central_critic: bool = Field(False, description="The critic also sees the whole replica.")
     normalise_observations: bool = True
     normalise_values: bool = True
+    initial_std: PositiveFloat = Field(0.6, description="Of continuous actions, in half-widths of the range.")
     model: str | None = Field(None, description="`module:factory` of your own torch model.")
 
     @model_validator(mode="after")
@@ -66,7 +67,7 @@ class GroupConfig(NetworkConfig):
 
     mode: Literal["train", "frozen", "random", "constant", "scripted"] = "train"
     load: Path | None = Field(None, description="A run or checkpoint to take this group's policy from.")
-    action: int | float | tuple[int | float, ...] = Field(0, description="What a constant group plays.")
+    action: float = Field(0, description="What a constant group plays.")
     script: str | None = Field(None, description="`module:function` that plays a scripted group.")
 
     algorithm: Literal["ppo", "a2c"] = Field("ppo", description="a2c: one step on the whole rollout.")
@@ -120,6 +121,8 @@ class TrainConfig(GroupConfig):
     target_return: float | None = Field(None, description="Stop once every trained group averages this.")
     max_seconds: PositiveFloat | None = Field(None, description="Stop after this long.")
     checkpoint_seconds: NonNegativeFloat = Field(60, description="Time between checkpoints.")
+    report_episodes: NonNegativeInt = Field(64, description="Episodes of each policy in the final report.")
+    baselines: tuple[str, ...] = Field(("random",), description="Fixed policies that the report also shows.")
 
     @model_validator(mode="after")
     def _check_groups(self) -> Self:

@@ -1,5 +1,6 @@
 """How the trainer's functions are run on a device: precision, compilation, CUDA graphs and random state."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILE_PAYS_FROM = 5_000_000_000  # agent-steps in a run
 WARM_UP_CALLS = 2  # compiling, tuning and cuBLAS's set-up must be over before a capture
+LARGEST_KEPT_BLOCK = 31 << 20  # bytes; glibc adapts its thresholds up to 32 MiB
 MAX_COMPILED_VARIANTS = 256  # of one function: torch counts every group and every trainer of a process
 
 
@@ -31,6 +33,10 @@ class Execution:
             self.bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
         else:
             self.bfloat16 = speed.precision == "bfloat16"
+        if not on_gpu:
+            # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
+            # each minibatch's activations back to the system, and page faults take a third of the update.
+            torch.empty(LARGEST_KEPT_BLOCK, dtype=torch.uint8)
 
     def compiled(self, function: Function, varying_rows: bool = False) -> Function:
         """`function` with its kernels fused, where that was asked for."""
@@ -46,8 +52,8 @@ class Execution:
         return _Graphed(function, self.device) if self.graphs else function
 
     def padded(self, rows: Tensor, at_least: int, filler: int) -> Tensor:
-        """Lengthen a list of rows to one of a few sizes, since each size needs a graph of its own."""
-        if not self.graphs:
+        """Lengthen a list of rows to one of a few sizes, where each size is captured or compiled."""
+        if not self.graphs and not self.compile:
             return rows
         size = at_least << (max(len(rows) - 1, 0) // at_least).bit_length()
         return torch.nn.functional.pad(rows, (0, size - len(rows)), value=filler)
@@ -71,7 +77,8 @@ class _Graphed:
         if key not in self.graphs:
             inputs = [None if argument is None else argument.clone() for argument in arguments]
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
+            capture = torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local")
+            with _without_garbage_collection(), capture:
                 self.graphs[key] = graph, inputs, self.function(*inputs)
         graph, inputs, result = self.graphs[key]
         for bound, argument in zip(inputs, arguments, strict=True):
@@ -87,6 +94,18 @@ class _Graphed:
             result = self.function(*arguments)
         caller.wait_stream(self.stream)
         return result
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Freeing an old trainer's graph in the middle of a capture would spoil that capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class RandomStream:

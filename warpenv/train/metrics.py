@@ -8,8 +8,10 @@ from typing import Any
 from warpenv.files import atomic_path
 
 Metrics = dict[str, float]
+Lines = dict[str, list[tuple[int, float]]]
 
 FORMAT_VERSION = 1
+PANELS_ACROSS = 3
 CURVES = ("return", "entropy", "kl", "clip_fraction", "explained_variance", "speed")
 
 
@@ -47,19 +49,32 @@ class MetricsLog:
         self._lines.close()
 
 
+def series(records: list[dict[str, Any]], statistic: str) -> Lines:
+    """The points (steps, value) of one statistic, for each group."""
+    lines: Lines = {}
+    for record in records:
+        for key, value in record.items():
+            if key.startswith(f"{statistic}/") and value is not None:
+                lines.setdefault(key.partition("/")[2], []).append((record["steps"], value))
+    return lines
+
+
 def plot_curves(records: list[dict[str, Any]], path: Path, title: str) -> None:
-    """Draw each of `CURVES` against steps, with a line for each group."""
+    draw_panels({curve.replace("_", " "): series(records, curve) for curve in CURVES}, path, title)
+
+
+def draw_panels(panels: dict[str, Lines], path: Path, title: str) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(12, 6), layout="constrained")
-    figure.suptitle(title, parse_math=False)
-    keys = sorted({key for record in records for key in record})
-    for axes, curve in zip(figure.subplots(2, 3).flat, CURVES, strict=True):
-        for key in (key for key in keys if key.startswith(f"{curve}/")):
-            points = [(record["steps"], record[key]) for record in records if record.get(key) is not None]
-            axes.plot(*zip(*points, strict=True), label=key.partition("/")[2])
-        axes.set(title=curve.replace("_", " "), xlabel="steps")
-        if axes.lines:
+    rows = math.ceil(len(panels) / PANELS_ACROSS)
+    figure = Figure(figsize=(4 * PANELS_ACROSS, 2.8 * rows), layout="constrained")
+    figure.suptitle(title)
+    for place, (name, lines) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, PANELS_ACROSS, place, title=name, xlabel="steps")
+        axes.ticklabel_format(axis="x", scilimits=(-3, 4))
+        for label, points in lines.items():
+            axes.plot(*zip(*points, strict=True), label=label)
+        if lines:
             axes.legend()
     with atomic_path(path) as temporary:
         figure.savefig(temporary, dpi=90)

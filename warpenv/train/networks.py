@@ -38,8 +38,7 @@ class _Tanh(torch.autograd.Function):
 
     @staticmethod
     def values(x: Tensor) -> Tensor:
-        y = (x + x).sigmoid_()
-        return y.add_(y).sub_(1)
+        return torch.rsub((x + x).sigmoid_(), -1, alpha=-2)
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """What to train: a name or a run file, with the caller's changes, checked before any work is done."""
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,8 @@ from pydantic import ValidationError
 
 from warpenv import registry
 from warpenv.environment import Environment
-from warpenv.envs import BUILT_IN
 from warpenv.files import CONFIGS
-from warpenv.train.checkpoint import Header
+from warpenv.train.checkpoint import Header, source_of
 from warpenv.train.config import TrainConfig, explain
 
 DEFAULT_NUM_ENVS = 64
@@ -20,7 +18,6 @@ DEFAULT_NUM_ENVS = 64
 
 @dataclass(frozen=True)
 class Plan:
-    source: str  # what `registry.resolve` finds the environment by
     env: Environment
     config: TrainConfig
     num_envs: int
@@ -29,7 +26,7 @@ class Plan:
         """The contents of a run file that repeats this plan."""
         settings = self.env.model_dump(mode="json")
         train = self.config.model_dump(mode="json")
-        return {"env": self.source, "settings": settings, "num_envs": self.num_envs, "train": train}
+        return {"env": source_of(self.env), "settings": settings, "num_envs": self.num_envs, "train": train}
 
 
 def changed(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,14 +69,4 @@ def plan(
     except ValidationError as error:
         raise ValueError(f"the training settings are wrong: {explain(error)}") from None
     num_envs = file.get("num_envs", resumed.num_envs if resumed else DEFAULT_NUM_ENVS)
-    return Plan(_source_of(environment), environment, train, num_envs)
-
-
-def _source_of(env: Environment) -> str:
-    path = f"{type(env).__module__}:{type(env).__name__}"
-    for name, built_in in BUILT_IN.items():
-        if built_in.path == path:
-            return name
-    file = getattr(inspect.getmodule(type(env)), "__file__", None)
-    packaged = "." in type(env).__module__
-    return f"{Path(file).resolve()}:{type(env).__name__}" if file and not packaged else path
+    return Plan(environment, train, num_envs)

@@ -4,8 +4,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
+from warpenv.policies import _constant_player
 from warpenv.schema.serialization import pack
 from warpenv.simulator import Simulator
 from warpenv.train.checkpoint import Checkpoint, PolicyRecord, require_same
@@ -59,18 +58,7 @@ def fixed_player(sim: Simulator, name: str, config: GroupConfig) -> Player:
     """The player of a group that has no network."""
     if config.script is not None:
         return imported(config.script)
-    buffers = sim.sample_actions()
-    if config.mode == "random":
-        return lambda step: sim.sample_actions(out=buffers)[name]
-    actions = sim.groups[name].actions
-    values = config.action if isinstance(config.action, tuple) else (config.action,)
-    branches, count = len(actions.branches), len(actions.branches) + actions.num_continuous
-    values = values * count if len(values) == 1 else values
-    choices = zip(values, actions.branches, strict=False)
-    if len(values) != count or any(value not in range(size) for value, size in choices):
-        raise ValueError(f"the constant action {config.action} of {name!r} is not one of {actions}")
-    own = buffers[name]
-    parts = own if isinstance(own, dict) else {"discrete" if branches else "continuous": own}
-    for kind, part in parts.items():
-        part.copy_(torch.tensor(values[:branches] if kind == "discrete" else values[branches:]))
-    return lambda step: own
+    if config.mode == "constant":
+        return _constant_player(sim, name, config.action)
+    actions = sim.inputs.empty()
+    return lambda step: sim.sample_actions(out=actions)[name]

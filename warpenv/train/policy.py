@@ -1,5 +1,6 @@
 """One group's policy: normalisers, a model, and the distribution over its actions."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -24,7 +25,6 @@ ModelFactory = Callable[[ModelSpec], nn.Module]
 
 MAX_DEVIATIONS = 10.0  # where a normalised observation is clipped
 MAX_JOINED_STATE = 16_384  # values; beyond it a central critic needs the environment's own global state
-INITIAL_LOG_STD = -0.5  # in half-widths of the action's range
 
 
 def each_part(parts: Any, function: Callable[[Tensor], Tensor]) -> Any:
@@ -92,6 +92,16 @@ class Normaliser(nn.Module):
             vector.moments.update(parts if isinstance(parts, Tensor) else parts[name], counted)
 
 
+class _Choices(MaskedMultiCategorical):
+    """Without the `no_grad` and `cached_property` wrappers, at which torch.compile would end its graph."""
+
+    sample = inspect.unwrap(MaskedMultiCategorical.sample)
+
+    @property
+    def _log_probs(self) -> list[Tensor]:  # type: ignore[override]
+        return [run.log_softmax(0) for run in self._logits]
+
+
 class ActionDistribution:
     """Masked choices on the branches, and independent Gaussians in which ±1 are the ends of each range."""
 
@@ -103,7 +113,7 @@ class ActionDistribution:
             outputs, mean = outputs.split([outputs.shape[-1] - len(log_std), len(log_std)], -1)
             self.gaussian = mean, log_std
         if actions.branches:
-            self.choices = MaskedMultiCategorical(outputs, mask, actions.branches)
+            self.choices = _Choices(outputs, mask, actions.branches)
 
     def draw(self, greedy: bool = False) -> Action:
         action = {}
@@ -153,7 +163,7 @@ class Policy(nn.Module):
         self.state_normaliser = Normaliser(state if config.normalise_observations else None)
         self.value_moments = RunningMoments()
         low, high = torch.tensor(self.actions.low), torch.tensor(self.actions.high)
-        self.log_std = nn.Parameter(torch.full_like(low, INITIAL_LOG_STD)) if len(low) else None
+        self.log_std = nn.Parameter(torch.full_like(low, math.log(config.initial_std))) if len(low) else None
         self.register_buffer("centre", low / 2 + high / 2, persistent=False)
         self.register_buffer("half_width", high / 2 - low / 2, persistent=False)
         self.bfloat16 = False

@@ -72,6 +72,7 @@ class Learner:
         valued = decides | (self.anchors & experience.alive & experience.learning)
         return decides & self.before_last, valued & self.before_last
 
+    @torch.no_grad()
     def choose_rows(self) -> tuple[Tensor | None, Tensor]:
         """The rows to learn from (None for all of them), and the rows where a time limit cut an episode."""
         # The last row of the storage has no weight in the loss, so it can pad the others.

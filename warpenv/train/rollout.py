@@ -82,7 +82,7 @@ class Experience:
 
     def _has_choice(self, mask: Tensor) -> Tensor:
         branches = len(self.actions.branches)
-        if mask.shape[-1] < 256:  # a sum of bytes needs no widened copy of the mask
+        if mask.shape[-1] < 256 and not torch.compiler.is_compiling():  # spares a widened copy of the mask
             return mask.view(torch.uint8).sum(-1, dtype=torch.uint8) > branches
         return mask.sum(-1) > branches
 

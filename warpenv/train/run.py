@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from warpenv import registry
 from warpenv.files import atomic_path
+from warpenv.policies import find_policy
 from warpenv.runtime import devices
 from warpenv.simulator import Simulator
 from warpenv.train import checkpoint, distributed
@@ -26,18 +27,14 @@ from warpenv.train.checkpoint import Checkpoint
 from warpenv.train.config import TrainConfig
 from warpenv.train.metrics import Metrics, MetricsLog, plot_curves, read_metrics
 from warpenv.train.plan import plan
+from warpenv.train.playback import final_report
 from warpenv.train.policy import ModelFactory
 from warpenv.train.rollout import Player
 from warpenv.train.trainer import Trainer
 
-CONFIG, METRICS, EVENTS, CURVES, REPORT = (
-    "config.yaml",
-    "metrics.jsonl",
-    "tensorboard",
-    "curves.png",
-    "report",
-)
-RUN_FILES = (checkpoint.FILE_NAME, CONFIG, METRICS, EVENTS, CURVES, REPORT)
+CONFIG, METRICS, EVENTS, CURVES = "config.yaml", "metrics.jsonl", "tensorboard", "curves.png"
+RESULTS = (CURVES, "report.json", "report.csv", "report.png")  # written when the training ends
+RUN_FILES = (checkpoint.FILE_NAME, CONFIG, METRICS, EVENTS, *RESULTS)
 LOGGED_POINTS = 500  # a longer run logs every few iterations
 PRINTED_LINES = 10
 
@@ -66,6 +63,8 @@ def train(
         first = distributed.rank() == 0
         resumed = Checkpoint.load(folder) if resume else None
         planned = plan(env, config, settings, resumed and resumed.header)
+        for name in planned.config.baselines:
+            find_policy(planned.env, name)  # a wrong name is refused now, not after the training
         if first:
             stack.enter_context(_claimed(folder, may_exist=resume or overwrite))
         if resumed is not None:
@@ -84,7 +83,8 @@ def train(
 
         log = None
         if first:
-            _remove(folder, RUN_FILES if overwrite else (CURVES, REPORT))
+            _remove(folder, RUN_FILES if overwrite else RESULTS)
+            _remove(folder, tuple(path.name for path in folder.glob(".partial-*")))  # left by a kill
             with atomic_path(folder / CONFIG) as path:
                 run_file = planned.run_file() | {"num_envs": trainer.num_envs}
                 path.write_text(yaml.safe_dump(run_file, sort_keys=False), encoding="utf-8")
@@ -92,6 +92,11 @@ def train(
         _loop(trainer, folder, log, progress and first)
         if first:
             plot_curves(read_metrics(folder / METRICS), folder / CURVES, type(planned.env).__name__)
+        if first and planned.config.report_episodes:
+            report = final_report(planned.env, Checkpoint.load(folder), device, models, players)
+            report.save(folder)
+            if progress:
+                print(report, file=sys.stderr)
     return trainer
 
 

@@ -13,7 +13,7 @@ from warpenv.errors import WarpenvError
 from warpenv.simulator import Simulator
 from warpenv.snapshot import Snapshot
 from warpenv.train import distributed
-from warpenv.train.checkpoint import Checkpoint, Header, prefixed, require_same
+from warpenv.train.checkpoint import Checkpoint, Header, prefixed, require_same, source_of
 from warpenv.train.config import TrainConfig
 from warpenv.train.execution import Execution, RandomStream
 from warpenv.train.metrics import Metrics
@@ -23,7 +23,10 @@ from warpenv.train.ppo import STATISTICS, Learner
 from warpenv.train.rollout import Player, Rollout
 
 MIN_EPISODES = 100  # returns are averaged over the latest episodes: this many, or one for each replica
-MAY_CHANGE_ON_RESUME = {"total_steps", "target_return", "max_seconds", "checkpoint_seconds", "speed"}
+MAY_CHANGE_ON_RESUME = {
+    *("total_steps", "target_return", "max_seconds", "speed"),
+    *("checkpoint_seconds", "report_episodes", "baselines"),
+}
 
 
 class DivergedError(WarpenvError):
@@ -198,6 +201,7 @@ class Trainer:
     def _header(self, policies: Mapping[str, Policy], layouts: list) -> Header:
         return Header(
             environment=type(self.sim.env).__name__,
+            source=source_of(self.sim.env),
             settings=self.sim.env.model_dump(mode="json"),
             num_envs=self.num_envs,
             seed=self.seed,
