@@ -34,8 +34,10 @@ template <class Strengths> __device__ float2 heading(Strengths of) { return {of[
 
 // The push on b from a. It grows with their overlap, which a softplus smooths over `contact_margin`.
 __device__ __forceinline__ float2 contact(const Env& env, int a, int b) {
-  float2 away = offset(env, a, b);
-  float distance = sqrtf(squared_length(away)), depth = touching_distance(env, a, b) - distance;
+  float2 away = offset(env, a, b), back = offset(env, b, a);
+  // Both bodies of a pair use one expression, so a compiler that sees them together works it out once.
+  float distance = sqrtf(squared_length({a < b ? away.x : back.x, a < b ? away.y : back.y}));
+  float depth = touching_distance(env, a, b) - distance;
   // The smoothing term is scaled by the margin, so the rough functions' error is far below the depth's own.
   float smooth_depth = max(depth, 0.f) + env.contact_margin * __logf(1 + __expf(-fabsf(depth) * (1 / env.contact_margin)));
   float per_distance = env.contact_force * smooth_depth / max(distance, 1e-18f);  // discs with one centre do not push

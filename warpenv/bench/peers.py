@@ -1,0 +1,95 @@
+"""Times other libraries on the same task, each in a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from warpenv.environment import Environment
+from warpenv.envs import BUILT_IN
+from warpenv.registry import EnvironmentLike, resolve
+
+WORKER = Path(__file__).with_name("peer_worker.py")
+
+_CLASSIC = ("cartpole", "acrobot", "mountain_car", "mountain_car_continuous", "pendulum")
+_CLASSIC_TASKS = {name: BUILT_IN[name].gymnasium_id.removeprefix("warpenv/") for name in _CLASSIC}
+# Each peer's names for our environments.
+TASKS = {
+    "gymnasium": _CLASSIC_TASKS,
+    "gymnax": _CLASSIC_TASKS,
+    "jaxmarl": {"mpe_spread": "MPE_simple_spread_v3", "mpe_tag": "MPE_simple_tag_v3"},
+    "warp_drive": {"tag_continuous": "TagContinuous", "tag_gridworld": "TagGridWorld"},
+}
+_RUN_ON_A_GPU = ("gymnax", "jaxmarl")
+_TAKE_OUR_SETTINGS = ("warp_drive",)
+
+
+def run(
+    env_name: EnvironmentLike,
+    num_envs: int,
+    device: str | torch.device,
+    seconds: float,
+    python: str | None = None,
+) -> list[dict[str, Any]]:
+    """A row for each interface of each peer that has the task: peer, interface, num_envs, env_steps_per_s.
+
+    The peers run under `python`, on as many cores as torch has threads. One that cannot run gives a warning.
+    """
+    env, device = resolve(env_name), torch.device(device)
+    name = _built_in_name(env)
+    peers = [peer for peer, tasks in TASKS.items() if name in tasks]
+    if not peers:
+        warnings.warn(f"no peer has the task {type(env).__name__}", stacklevel=2)
+    job = {
+        "num_envs": num_envs,
+        "seconds": seconds,
+        "gpu": (device.index or 0) if device.type == "cuda" else None,
+        "cores": torch.get_num_threads(),
+        "settings": env.model_dump(mode="json"),
+    }
+    rows = []
+    for peer in peers:
+        try:
+            if device.type == "cuda" and peer not in _RUN_ON_A_GPU:
+                raise _NotTimed("it is timed only on a CPU")
+            if peer not in _TAKE_OUR_SETTINGS and env.model_dump(exclude_defaults=True):
+                raise _NotTimed("it is timed only with the default settings")
+            rows += _time_peer(python or sys.executable, {**job, "peer": peer, "task": TASKS[peer][name]})
+        except _NotTimed as reason:
+            warnings.warn(f"{peer} was left out: {reason}", stacklevel=2)
+    return rows
+
+
+class _NotTimed(Exception):
+    pass
+
+
+def _built_in_name(env: Environment) -> str:
+    path = f"{type(env).__module__}:{type(env).__name__}"
+    return next((name for name, built_in in BUILT_IN.items() if built_in.path == path), "")
+
+
+def _time_peer(python: str, job: dict[str, Any]) -> list[dict[str, Any]]:
+    # JAX must fail rather than fall back to the CPU, and must leave the GPU's memory to be shared.
+    jax = {"JAX_PLATFORMS": "cpu" if job["gpu"] is None else "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    try:
+        done = subprocess.run(
+            [python, "-P", WORKER],  # -P: this folder's modules must not hide the peer's
+            input=json.dumps(job),
+            env={**os.environ, **jax},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+    except OSError as error:
+        raise _NotTimed(f"cannot run {python}: {error.strerror}") from error
+    if done.returncode or not done.stdout.strip():
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        raise _NotTimed(f"{last_line or f'exit status {done.returncode}'} (under {python})")
+    return json.loads(done.stdout.splitlines()[-1])  # some peers print as they load
