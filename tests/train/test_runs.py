@@ -13,6 +13,7 @@ import pytest
 import safetensors.torch
 import torch
 from click.testing import CliRunner
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import warpenv
@@ -135,6 +136,39 @@ def test_the_command_leaves_a_run_and_never_overwrites_it_unasked(tmp_path):
     with filelock.FileLock(tmp_path / ".lock"):
         assert "another run is writing" in cli(*command, "--resume").output
     assert (tmp_path / "checkpoint.safetensors").read_bytes() == before
+
+
+def test_eval_plays_a_run_and_animates_it(tmp_path, no_plots):
+    options = {"num_envs": 64, "device": "cpu", "progress": False, "settings": {"max_episode_steps": 60}}
+    train("cartpole", {"total_steps": 8_000, "stack": 2}, out=tmp_path / "run", **options)
+    trained_row, _, random_row = json.loads((tmp_path / "run" / "report.json").read_text())["summary"]
+    assert trained_row["return_agent"] > random_row["return_agent"] + 10
+
+    command = ["eval", tmp_path / "run", "--out", tmp_path / "eval", "--json", "--device", "cpu"]
+    sampled, again, other = (json.loads(cli(*command, "--seed", seed).stdout) for seed in (1, 1, 2))
+    assert sampled == again != other and sampled["mean_return"] == {"agent": trained_row["return_agent"]}
+    result = cli(
+        *command,
+        "--greedy",
+        "--policy",
+        "random",
+        "--gif",
+        tmp_path / "a.gif",
+        "--set",
+        "max_episode_steps=9",
+    )
+    assert json.loads(result.stdout)["mean_return"] == {"agent": 9}
+    assert [row["policy"] for row in json.loads(result.stdout)["summary"]] == ["trained", "random"]
+    with Image.open(tmp_path / "a.gif") as animation:
+        assert 5 <= animation.n_frames <= 10  # equal frames are joined
+
+
+def test_eval_imports_a_runs_code_only_when_allowed(tmp_path):
+    trained(Game(wage=1), iterations=1).checkpoint().save(tmp_path / "checkpoint.safetensors")
+    command = ["eval", tmp_path, "--out", tmp_path / "eval", "--json", "--device", "cpu"]
+    assert "outside code (tests.train.toys:Game)" in cli(*command).output
+    assert json.loads(cli(*command, "--allow-code").stdout)["mean_return"] == {"pair": 4, "rival": 0}
+    assert "defines no render()" in cli(*command, "--allow-code", "--gif", tmp_path / "a.gif").output
 
 
 def test_overwriting_replaces_only_the_run(tmp_path, no_plots):

@@ -1,5 +1,6 @@
 """`warpenv eval`: compare policies."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from warpenv.cli import _options
 
 
 @click.command()
-@click.argument("target", metavar="ENV")
+@click.argument("target", metavar="ENV|RUN")
 @click.option(
     "--policy",
     "policy_names",
@@ -35,6 +36,11 @@ from warpenv.cli import _options
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder for the report and the recordings. By default a new one, runs/eval-N.",
 )
+@click.option("--greedy/--sample", default=False, help="How a run's policies choose. By default they sample.")
+@click.option(
+    "--allow-code", is_flag=True, help="Import the environment, models and scripts that a run names."
+)
+@click.option("--gif", type=click.Path(dir_okay=False, path_type=Path), help="Animate the first policy here.")
 @_options.settings
 @_options.device
 @_options.seed
@@ -47,22 +53,38 @@ def command(
     record: tuple[str, ...],
     replicas: tuple[int, ...],
     out: Path | None,
+    greedy: bool,
+    allow_code: bool,
+    gif: Path | None,
     settings: dict[str, Any],
     device: str,
     seed: int,
     as_json: bool,
 ) -> None:
-    """Play whole episodes of ENV under each policy, and write a report that compares them."""
+    """Play whole episodes of ENV under each policy, and write a report that compares them.
+
+    RUN is a folder or a checkpoint from `warpenv train`. Its policy, `trained`, comes before any others.
+    """
     from tqdm import tqdm
 
     from warpenv.evaluation import evaluate
     from warpenv.policies import find_policy
     from warpenv.recording import chosen_replicas
     from warpenv.registry import make, resolve
+    from warpenv.report import cell
+    from warpenv.train.checkpoint import Checkpoint, is_run
+    from warpenv.train.playback import environment_of, save_gif, trained_policy
 
-    env = resolve(target, **settings)
-    policies = {name: find_policy(env, name, data) for name in policy_names or ["random"]}
-    replicas = chosen_replicas(replicas, num_envs)
+    policies = {}
+    if is_run(target):
+        checkpoint = Checkpoint.load(target)
+        env = environment_of(checkpoint, allow_code, **settings)
+        policies["trained"] = trained_policy(checkpoint, greedy, seed, allow_code=allow_code)
+    else:
+        env, policy_names = resolve(target, **settings), policy_names or ("random",)
+    policies |= {name: find_policy(env, name, data) for name in policy_names}
+    replicas, first = chosen_replicas(replicas, num_envs), next(iter(policies))
+    animations = [] if gif is None else [save_gif(env, policies[first], gif, device, seed)]
 
     runs = {}
     for name, policy in tqdm(policies.items(), unit="policy", leave=False, disable=None):
@@ -72,11 +94,16 @@ def command(
 
     report = env.report(runs, data)
     out = out or _new_folder(Path("runs"))
-    written = report.save(out)
+    written = report.save(out) + animations
     for number, (name, run) in enumerate(runs.items() if record else (), 1):
         written.append(out / f"recording-{number}-{re.sub(r'[^A-Za-z0-9]+', '-', name)[:60]}.npz")
         run.recording.select(record, replicas).save(written[-1])
-    click.echo(report.to_json() if as_json else str(report))
+    means = {group: cell(returns.mean(dtype=float)) for group, returns in runs[first].returns.items()}
+    click.echo(
+        json.dumps({"mean_return": means} | json.loads(report.to_json()), indent=1)
+        if as_json
+        else str(report)
+    )
     click.echo(f"Wrote {', '.join(map(str, written))}", err=True)
 
 

@@ -82,6 +82,11 @@ class Checkpoint:
         }
 
 
+def is_run(name: str) -> bool:
+    """Whether a command's argument names a run's folder or a checkpoint, and not an environment."""
+    return Path(name).suffix == ".safetensors" or Path(name, FILE_NAME).is_file()
+
+
 def source_of(env: Environment) -> str:
     """What `registry.resolve` finds an environment's class by."""
     path = f"{type(env).__module__}:{type(env).__name__}"
