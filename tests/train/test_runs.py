@@ -139,7 +139,7 @@ def test_the_command_leaves_a_run_and_never_overwrites_it_unasked(tmp_path):
 
 
 def test_eval_plays_a_run_and_animates_it(tmp_path, no_plots):
-    options = {"num_envs": 64, "device": "cpu", "progress": False, "settings": {"max_episode_steps": 60}}
+    options = {"num_envs": 64, "device": "cpu", "progress": False, "settings": {"max_episode_steps": 300}}
     train("cartpole", {"total_steps": 8_000, "stack": 2}, out=tmp_path / "run", **options)
     trained_row, _, random_row = json.loads((tmp_path / "run" / "report.json").read_text())["summary"]
     assert trained_row["return_agent"] > random_row["return_agent"] + 10
