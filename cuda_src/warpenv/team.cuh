@@ -71,7 +71,7 @@ class Team {
     begin(line);
     as_range(range)._spans([&](int count, int first, auto item) {
       Members::share(count, [&](int k) {
-        int i = reversed ? count - 1 - k : k;
+        int i = WARPENV_DEBUG && reversed ? count - 1 - k : k;
         Random rng(now, phase, first + i);
         call_body(0, body, rng, item(i));
       });
