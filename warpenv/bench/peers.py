@@ -75,8 +75,11 @@ def _built_in_name(env: Environment) -> str:
 
 
 def _time_peer(python: str, job: dict[str, Any]) -> list[dict[str, Any]]:
-    # JAX must fail rather than fall back to the CPU, and must leave the GPU's memory to be shared.
-    jax = {"JAX_PLATFORMS": "cpu" if job["gpu"] is None else "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    jax = {
+        "JAX_PLATFORMS": "cpu" if job["gpu"] is None else "cuda",  # fail rather than fall back to the CPU
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # torch holds some of the GPU's memory
+        "JAX_TRACEBACK_FILTERING": "off",  # a traceback then ends with the error
+    }
     try:
         done = subprocess.run(
             [python, "-P", WORKER],  # -P: this folder's modules must not hide the peer's
