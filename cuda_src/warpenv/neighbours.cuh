@@ -6,15 +6,24 @@
 #pragma once
 #include "warpenv/sort.cuh"
 
+// A CPU build keeps one copy of a search, which halves the time to compile it.
+#if WARPENV_GPU || WARPENV_TEAM_SIZE == 1
+#define WARPENV_SEARCH_FN WARPENV_FN
+#else
+#define WARPENV_SEARCH_FN __attribute__((noinline, flatten))
+#endif
+
 namespace warpenv::neighbours {
 
-constexpr int FEW_TARGETS = 256, LEAF_SIZE = 16, CURVE_BITS = 15;
+constexpr int FEW_TARGETS = 256, LEAF_SIZE = 16, CURVE_BITS = 14, DIGIT_BITS = 6;
+// In this order, the seekers of a sorted list are one stretch, and so are the targets.
+enum Role { SEEKER, BOTH, TARGET, NEITHER };
 // Seekers that search together: a CPU vector's worth, or one GPU thread's.
 constexpr int LANES = WARPENV_GPU || NARROW ? 1 : 16;
 
 template <class F> WARPENV_FN void each_lane(F f) {
 #if !WARPENV_GPU && WARPENV_TEAM_SIZE > 1
-#pragma GCC unroll 1  // unrolled first, it would not vectorise
+  WARPENV_NO_UNROLL  // unrolled first, it would not vectorise
 #endif
   for (int lane = 0; lane < LANES; ++lane) f(lane);
 }
@@ -81,147 +90,160 @@ template <int K> struct Packet {
   }
 };
 
-// The lists and the tree of one search among N points, in scratch.
-template <int N, class Space> struct Search {
-  using List = Slice<Space>;
-  using Sort = Sorter<N, Space>;
-  // There are fewer than 4 N / LEAF_SIZE + 4 nodes, of five values each.
-  static constexpr int SPACE = N <= FEW_TARGETS ? 4 * N + 2 : 7 * N + Sort::SPACE + 5 * (4 * N / LEAF_SIZE + 4);
-  static_assert(Space::size >= SPACE, "neighbour_fields() was given fewer points than the coordinates have");
+// A search among N points, in scratch. Floats are kept there as their bits.
+template <int N> struct Search {
+  using RolePass = RadixPass<N, 4>;
+  using CodePass = RadixPass<N, 1 << DIGIT_BITS>;
+  static constexpr bool HAS_TREE = N > FEW_TARGETS;
+  static constexpr int NODE_VALUES = 5 * (4 * N / LEAF_SIZE);  // the leaves are padded to a power of two
+  static constexpr int SPACE = 7 * N + (HAS_TREE ? CodePass::SPACE + NODE_VALUES : RolePass::SPACE);
+  const Slice space;
 
-  Team& team;
-  const Space space;
-  const List seekers{space, 0}, targets{space, N}, target_x{space, 2 * N}, target_y{space, 3 * N};
-  const List nodes{space, 7 * N + Sort::SPACE};  // node n has the children 2n and 2n + 1; the root is 1
-  int num_seekers = 0, num_targets = 0, first_leaf = 0;
+  // By id: the coordinates, and a code that is the role and then the position on the curve.
+  WARPENV_FN Slice x() const { return space.part(0, N); }
+  WARPENV_FN Slice y() const { return space.part(N, N); }
+  WARPENV_FN Slice codes() const { return space.part(2 * N, N); }
+  // By slot, in order of code. The sort goes back and forth between two lists of ids and ends in the first.
+  WARPENV_FN Slice ids(int list = 0) const { return space.part((3 + list) * N, N); }
+  WARPENV_FN Slice sorted_x() const { return space.part(5 * N, N); }
+  WARPENV_FN Slice sorted_y() const { return space.part(6 * N, N); }
+  WARPENV_FN Slice counts() const { return space.part(7 * N, HAS_TREE ? CodePass::SPACE : RolePass::SPACE); }
+  // The root is node 1, and node n has the children 2n and 2n + 1.
+  WARPENV_FN Slice node(int n) const { return space.part(7 * N + CodePass::SPACE + 5 * n, 5); }
 
-  WARPENV_FN Box target(int slot) const {
-    float x = __int_as_float(target_x[slot]), y = __int_as_float(target_y[slot]);
-    return {x, x, y, y, targets[slot]};
+  WARPENV_FN Role role(int i) const { return Role(codes()[i] >> 2 * CURVE_BITS); }
+  WARPENV_FN bool is_target(int i) const { return (role(i) == BOTH) | (role(i) == TARGET); }
+  WARPENV_FN Box point(int slot) const {
+    float x = __int_as_float(sorted_x()[slot]), y = __int_as_float(sorted_y()[slot]);
+    return {x, x, y, y, ids()[slot]};
   }
-  WARPENV_FN Box box(int node) const {
-    auto side = [&](int k) { return __int_as_float(nodes[5 * node + k]); };
-    return {side(0), side(1), side(2), side(3), nodes[5 * node + 4]};
+  WARPENV_FN Box box(int n) const {
+    Slice at = node(n);
+    return {__int_as_float(at[0]), __int_as_float(at[1]), __int_as_float(at[2]), __int_as_float(at[3]), at[4]};
   }
-  WARPENV_FN void set_box(int node, Box box) const {
-    nodes[5 * node] = __float_as_int(box.left), nodes[5 * node + 1] = __float_as_int(box.right);
-    nodes[5 * node + 2] = __float_as_int(box.bottom), nodes[5 * node + 3] = __float_as_int(box.top);
-    nodes[5 * node + 4] = box.lowest_id;
-  }
-
-  // Ranks are all different, so the order of a list never shows in a result.
-  template <class Seeks, class IsTarget> WARPENV_FN void list_in_any_order(Seeks seeks, IsTarget is_target) {
-    const List lengths{space, 4 * N};
-    team.each(2, [&](int i) { lengths[i] = 0; });
-    team.each(N, [&](int i) {
-      if (seeks(i)) seekers[atomic_add(lengths[0], 1)] = i;
-      if (is_target(i)) targets[atomic_add(lengths[1], 1)] = i;
-    });
-    num_seekers = lengths[0], num_targets = lengths[1];
+  WARPENV_FN void set_box(int n, Box box) const {
+    Slice at = node(n);
+    at[0] = __float_as_int(box.left), at[1] = __float_as_int(box.right);
+    at[2] = __float_as_int(box.bottom), at[3] = __float_as_int(box.top), at[4] = box.lowest_id;
   }
 
-  template <class X, class Y, class Seeks, class IsTarget>
-  WARPENV_FN void list_along_curve(X x, Y y, Seeks seeks, IsTarget is_target) {
-    auto least = [&](auto values, float sign) {
+  WARPENV_FN void sort_along_curve(Team& team) const {
+    auto least = [&](Slice values, float sign) {
       return team.min(N, [&](int i) {
-        float value = sign * values[i];
+        float value = sign * __int_as_float(values[i]);
         return is_target(i) ? value : INFINITY;
       });
     };
-    const float left = least(x, 1), right = -least(x, -1), bottom = least(y, 1), top = -least(y, -1);
+    const float left = least(x(), 1), right = -least(x(), -1), bottom = least(y(), 1), top = -least(y(), -1);
     const float last_cell = (1 << CURVE_BITS) - 1, cells_per_unit = last_cell / max(right - left, top - bottom);
-    auto cell = [&](float offset) { return int(fminf(fmaxf(offset * cells_per_unit, 0.f), last_cell)); };
-    const List codes{space, 4 * N};
-    team.each(N, [&](int i) { codes[i] = curve_position(cell(x[i] - left), cell(y[i] - bottom)); });
-
-    const Sort sorter{team, {space, 7 * N}};
-    const List order = sorter.sorted(N, codes, 2 * CURVE_BITS, {space, 5 * N}, {space, 6 * N});
-    auto pick = [&](List list, auto wanted) {
-      return sorter.template distribute<2>(
-          N, [&](int i) { return wanted(order[i]) ? 0 : 1; }, [&](int i, int position) { list[position] = order[i]; });
-    };
-    num_seekers = pick(seekers, seeks);
-    num_targets = pick(targets, is_target);
+    auto cell = [&](int bits, float low) { return int(fminf(fmaxf((__int_as_float(bits) - low) * cells_per_unit, 0.f), last_cell)); };
+    constexpr int PASSES = (2 * CURVE_BITS + 2 + DIGIT_BITS - 1) / DIGIT_BITS;
+    team.each(N, [&](int i) {
+      codes()[i] |= curve_position(cell(x()[i], left), cell(y()[i], bottom));
+      ids(PASSES % 2)[i] = i;
+    });
+    WARPENV_NO_UNROLL
+    for (int pass = 0; pass < PASSES; ++pass) {
+      const Slice from = ids((PASSES - pass) % 2), to = ids((PASSES - pass - 1) % 2);
+      CodePass{counts()}.run(
+          team, [&](int slot) { return codes()[from[slot]] >> pass * DIGIT_BITS & (1 << DIGIT_BITS) - 1; },
+          [&](int slot, int position) { to[position] = from[slot]; });
+    }
   }
 
-  WARPENV_FN void build_tree() {
-    first_leaf = 1 << 32 - __clz((num_targets - 1) / LEAF_SIZE);
-    team.each(first_leaf, [&](int leaf) {
+  // Seekers have the slots below `seekers_end`. `first_leaf` is a node, or 0 where there is no tree.
+  struct Lists { int seekers_end, targets_begin, targets_end, first_leaf; };
+
+  WARPENV_SEARCH_FN Lists arrange(Team& team) const {
+    auto count_to = [&](Role last) { return team.sum(N, [&](int i) { return role(i) <= last; }); };
+    Lists lists{count_to(BOTH), count_to(SEEKER), count_to(TARGET), 0};
+    const int num_targets = lists.targets_end - lists.targets_begin;
+    if constexpr (HAS_TREE)
+      if (num_targets > FEW_TARGETS) {
+        sort_along_curve(team);
+        lists.first_leaf = 1 << 32 - __clz((num_targets - 1) / LEAF_SIZE);
+      }
+    if (!lists.first_leaf) RolePass{counts()}.run(team, [&](int i) { return role(i); }, [&](int i, int slot) { ids()[slot] = i; });
+    team.each(lists.targets_end, [&](int slot) { sorted_x()[slot] = x()[ids()[slot]], sorted_y()[slot] = y()[ids()[slot]]; });
+    if constexpr (HAS_TREE) build_tree(team, lists);
+    return lists;
+  }
+
+  WARPENV_FN void build_tree(Team& team, Lists lists) const {
+    team.each(lists.first_leaf, [&](int leaf) {
+      const int begin = lists.targets_begin + leaf * LEAF_SIZE, end = min(begin + LEAF_SIZE, lists.targets_end);
       Box around;
-      for (int slot = leaf * LEAF_SIZE; slot < min(num_targets, (leaf + 1) * LEAF_SIZE); ++slot) around = around.with(target(slot));
-      set_box(first_leaf + leaf, around);
+      for (int slot = begin; slot < end; ++slot) around = around.with(point(slot));
+      set_box(lists.first_leaf + leaf, around);
     });
-    for (int first = first_leaf / 2; first > 0; first /= 2)
+    for (int first = lists.first_leaf / 2; first > 0; first /= 2)
       team.each(first, [&](int i) { set_box(first + i, box(2 * (first + i)).with(box(2 * (first + i) + 1))); });
   }
 
   template <int K> WARPENV_FN void scan(Packet<K>& packet, int begin, int end) const {
-    for (int slot = begin; slot < end; ++slot) packet.meet(__int_as_float(target_x[slot]), __int_as_float(target_y[slot]), targets[slot]);
+    WARPENV_NO_UNROLL
+    for (int slot = begin; slot < end; ++slot)
+      packet.meet(__int_as_float(sorted_x()[slot]), __int_as_float(sorted_y()[slot]), ids()[slot]);
   }
 
   // Depth first, the nearer child first. Bit b of `pending`: the sibling of the ancestor b levels up is still to come.
-  template <int K> WARPENV_FN void walk(Packet<K>& packet) const {
+  template <int K> WARPENV_FN void walk(Packet<K>& packet, Lists lists) const {
     const float x = packet.x[LANES / 2], y = packet.y[LANES / 2];
-    for (int node = 1, pending = 0;;) {
-      if (packet.could_gain_from(box(node))) {
-        if (node < first_leaf) {
-          node = 2 * node + (box(2 * node + 1).bound(x, y) < box(2 * node).bound(x, y));
+    for (int n = 1, pending = 0;;) {
+      if (packet.could_gain_from(box(n))) {
+        if (n < lists.first_leaf) {
+          n = 2 * n + (box(2 * n + 1).bound(x, y) < box(2 * n).bound(x, y));
           pending = 2 * pending + 1;
           continue;
         }
-        int begin = (node - first_leaf) * LEAF_SIZE;
-        scan(packet, begin, min(begin + LEAF_SIZE, num_targets));
+        int begin = lists.targets_begin + (n - lists.first_leaf) * LEAF_SIZE;
+        scan(packet, begin, min(begin + LEAF_SIZE, lists.targets_end));
       }
       if (!pending) return;
       int levels = __ffs(pending) - 1;
-      node = node >> levels ^ 1, pending = pending >> levels ^ 1;
+      n = n >> levels ^ 1, pending = pending >> levels ^ 1;
     }
+  }
+
+  // `nearest` is (K, N).
+  template <int K> WARPENV_SEARCH_FN void run(Team& team, const Slice nearest, float within) const {
+    const Lists lists = arrange(team);
+    const Rank too_far = rank_of(max(within, 0.f), 0, 0);
+    team.each(K * N, [&](int i) { nearest[i] = -1; });
+    team.each((lists.seekers_end + LANES - 1) / LANES, [&](int number) {
+      Packet<K> packet;
+      each_lane([&](int lane) {  // spare lanes repeat the last seeker
+        Box seeker = point(min(number * LANES + lane, lists.seekers_end - 1));
+        packet.x[lane] = seeker.left, packet.y[lane] = seeker.bottom, packet.id[lane] = seeker.lowest_id;
+      });
+      for (int k = 0; k < K; ++k) each_lane([&](int lane) { packet.best[k][lane] = too_far; });
+      if (HAS_TREE && lists.first_leaf) walk(packet, lists);
+      else scan(packet, lists.targets_begin, lists.targets_end);
+      each_lane([&](int lane) {
+        for (int k = 0; k < K; ++k) nearest[k * N + packet.id[lane]] = packet.best[k][lane] < too_far ? int(packet.best[k][lane]) : -1;
+      });
+    });
   }
 };
 
-template <class Space, int K, int N, class X, class Y, class Seeks, class IsTarget>
-WARPENV_FN void find(Team& team, Space space, View<int, K, N> nearest, X x, Y y, Seeks wants, IsTarget counts, float within) {
+// For each point i that seeks(i), nearest[k][i] becomes its k-th nearest other point j that is_target(j), closer than
+// `within`; ties go to the lower j. Every other entry becomes −1. Call it between phases.
+template <int K, int N, class X, class Y, class Seeks, class IsTarget>
+WARPENV_FN void find_nearest(const Env& env, Team& team, View<int, K, N> nearest, X x, Y y, Seeks seeks,
+                             IsTarget is_target, float within = INFINITY) {
   static_assert(X::size == N && Y::size == N, "the coordinates and the result must have the same number of points");
-  auto finite = [&](int i) { return (fabsf(x[i]) < INFINITY) & (fabsf(y[i]) < INFINITY); };
-  auto seeks = [&](int i) { return finite(i) & bool(wants(i)); };
-  auto is_target = [&](int i) { return finite(i) & bool(counts(i)); };
-
-  Search<N, Space> search{team, space};
-  bool many = false;
-  if constexpr (N > FEW_TARGETS) {
-    many = team.sum(N, is_target) > FEW_TARGETS;
-    if (many) search.list_along_curve(x, y, seeks, is_target);
-  }
-  if (!many) search.list_in_any_order(seeks, is_target);
-  team.each(search.num_targets, [&](int slot) {
-    int i = search.targets[slot];
-    search.target_x[slot] = __float_as_int(x[i]), search.target_y[slot] = __float_as_int(y[i]);
+  static_assert(decltype(Env::neighbour_space)::size >= Search<N>::SPACE, "neighbour_fields() was given too few points");
+  const Search<N> search{{env.neighbour_space._at, Search<N>::SPACE}};
+  team.each(N, [&](int i) {
+    const float at_x = x[i], at_y = y[i];
+    const bool finite = (fabsf(at_x) < INFINITY) & (fabsf(at_y) < INFINITY), seeker = seeks(i), target = is_target(i);
+    const int role = seeker ? (target ? BOTH : SEEKER) : (target ? TARGET : NEITHER);
+    search.x()[i] = __float_as_int(at_x), search.y()[i] = __float_as_int(at_y);
+    search.codes()[i] = (finite ? role : NEITHER) << 2 * CURVE_BITS;
   });
-  if (many) search.build_tree();
-  team.each(K * N, [&](int i) { nearest._at[i] = -1; });
-
-  const Rank too_far = rank_of(max(within, 0.f), 0, 0);
-  team.each((search.num_seekers + LANES - 1) / LANES, [&](int number) {
-    Packet<K> packet;
-    each_lane([&](int lane) {  // spare lanes repeat the last seeker
-      int i = packet.id[lane] = search.seekers[min(number * LANES + lane, search.num_seekers - 1)];
-      packet.x[lane] = x[i], packet.y[lane] = y[i];
-    });
-    for (int k = 0; k < K; ++k) each_lane([&](int lane) { packet.best[k][lane] = too_far; });
-    if (many) search.walk(packet);
-    else search.scan(packet, 0, search.num_targets);
-    each_lane([&](int lane) {
-      for (int k = 0; k < K; ++k) nearest[k][packet.id[lane]] = packet.best[k][lane] < too_far ? int(packet.best[k][lane]) : -1;
-    });
-  });
+  search.template run<K>(team, {nearest._at, K * N}, within);
 }
 
 }  // namespace warpenv::neighbours
 
-// For each point i that seeks(i), nearest[k][i] becomes its k-th nearest other point j that is_target(j), closer than
-// `within`; ties go to the lower j. Every other entry becomes −1. Call it between phases.
-template <class Result, class X, class Y, class Seeks, class IsTarget>
-WARPENV_FN void find_nearest(const Env& env, Team& team, Result nearest, X x, Y y, Seeks seeks, IsTarget is_target,
-                             float within = INFINITY) {
-  warpenv::neighbours::find(team, env.neighbour_space, nearest, x, y, seeks, is_target, within);
-}
+using warpenv::neighbours::find_nearest;

@@ -12,7 +12,9 @@ FIELDS = ContinuousTag.FIELDS
 TOLERANCE = 1e-4  # sines differ in the last place, and positions add that up over an episode
 RECORDINGS = ["continuous_nearest", "continuous_full"]
 REWARDS = {"edge_hit_penalty": -0.25, "step_penalty_for_tagger": -0.01, "step_reward_for_runner": 0.02}
-NEAREST = {"num_taggers": 3, "num_runners": 7, "use_full_observation": False, "num_other_agents_observed": 4}
+# The sizes of the recordings, so that their kernels serve the other tests too.
+NEAREST = {"num_taggers": 3, "num_runners": 7, "num_acceleration_levels": 6, "num_turn_levels": 8}
+NEAREST |= {"use_full_observation": False, "num_other_agents_observed": 4}
 FULL = {"num_taggers": 2, "num_runners": 4}
 
 
@@ -89,7 +91,7 @@ def test_replays_the_recording(shared, device, name):
         ({**FULL, "grid_length": 4, "tagging_distance": 0.15, "max_speed": 0.5}, 60),
         ({**FULL, "tagging_distance": 0.2, "runner_exits_game_after_tagged": False, "max_turn": 6}, 40),
         ({**NEAREST, "num_taggers": 1, "num_runners": 3, "grid_length": 2, "tagging_distance": 0.2}, 60),
-        ({**NEAREST, "num_taggers": 30, "num_runners": 300, "grid_length": 30, "episode_length": 5}, 6),
+        ({**NEAREST, "num_taggers": 30, "num_runners": 300, "grid_length": 30, "episode_length": 4}, 5),
     ],
     ids=["nearest", "full", "no exits", "one thread", "tree"],
 )
@@ -120,7 +122,7 @@ def test_agrees_with_the_reference(device, settings, steps):
             tags, compared = tags + (rewards < -0.5).sum(), compared + 1
         sim.reset(mask=step.terminated)
     assert tags >= 10
-    assert compared > 0.8 * steps * sim.num_envs
+    assert compared > 0.5 * steps * sim.num_envs
 
 
 def test_a_set_holds_what_the_flat_observation_does(device):

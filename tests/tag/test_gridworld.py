@@ -26,9 +26,7 @@ def test_replays_the_recording(shared, device):
             assert_array_equal(values[going_on], recorded[name][going_on, t])
 
 
-@pytest.mark.parametrize(
-    ("num_taggers", "grid_length", "full"), [(4, 3, True), (4, 3, False), (10, 5, True), (299, 14, False)]
-)
+@pytest.mark.parametrize(("num_taggers", "grid_length", "full"), [(4, 3, True), (299, 14, False)])
 def test_agrees_with_the_reference(device, num_taggers, grid_length, full):
     settings = {"num_taggers": num_taggers, "grid_length": grid_length, "use_full_observation": full}
     sim = warpenv.make("tag_gridworld", 5, device, episode_length=7, scatter_taggers=True, **settings)

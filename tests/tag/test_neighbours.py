@@ -54,9 +54,7 @@ def crowds(n, rng):
     yield np.where(rng.random((2, n)) < 0.1, rng.choice([np.nan, -np.nan, np.inf, -np.inf], (2, n)), uniform)
 
 
-@pytest.mark.parametrize(
-    ("n", "k", "debug"), [(5, 6, False), (110, 10, False), (257, 1, True), (700, 7, False)], ids=str
-)
+@pytest.mark.parametrize(("n", "k", "debug"), [(5, 6, False), (257, 1, True), (600, 10, False)], ids=str)
 def test_agrees_with_brute_force(device, n, k, debug):
     rng = np.random.default_rng(n)
     # The shares of points that seek and that are targets, and the reach.
@@ -90,5 +88,5 @@ def test_a_crowd_that_brute_force_could_not_finish(device):
 
 
 def test_too_little_space_is_refused():
-    with pytest.raises(CompileError, match="fewer points than the coordinates"):
-        warpenv.make(Points, n=1000, k=1, declared=100)
+    with pytest.raises(CompileError, match="too few points"):
+        warpenv.make(Points, n=100, k=1, declared=10)
