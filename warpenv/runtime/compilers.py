@@ -33,7 +33,7 @@ HOST_OPTIMISED = (
     *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
     *("--param=max-completely-peeled-insns=4000", "--param=sra-max-scalarization-size-Ospeed=8192"),
 )
-HOST_DEBUG = ("-Og", "-g")
+HOST_DEBUG = ("-O0", "-g")  # with -Og, gdb cannot stop inside a body that takes `auto`
 NVCC_FLAGS = ("-std=c++17", "-O3", "-ftz=true", "-lineinfo", "-diag-suppress=177,550", "-diag-error=940")
 
 
