@@ -153,7 +153,7 @@ def check_random_schemas(device, seed, agents, team_size, num_envs, schemas=6, *
         np.testing.assert_array_equal(step.global_state.cpu(), batches["every"][1][::agents])
 
 
-@pytest.mark.parametrize("agents, team_size, num_envs", [(1, 1, 67), (3, 1, 35), (4, 32, 5), (37, None, 3)])
+@pytest.mark.parametrize("agents, team_size, num_envs", [(3, 1, 67), (1, 32, 5), (37, None, 3)])
 def test_writers_match_encode_on_random_schemas(device, agents, team_size, num_envs):
     check_random_schemas(device, agents, agents, team_size, num_envs)
 

@@ -91,6 +91,15 @@ def test_nothing_reads_a_value_back():
     assert distribution.log_prob(distribution.sample()).shape == distribution.entropy().shape == (8,)
 
 
+def test_torch_compile_traces_one_graph():
+    def score(logits, mask):
+        distribution = MaskedMultiCategorical(logits, mask, (3, 3, 2))
+        return distribution.log_prob(distribution.sample(uniform=torch.ones(4, 3))) + distribution.entropy()
+
+    inputs = problem((4,), (3, 3, 2), "cpu")
+    assert torch.equal(torch.compile(score, backend="eager", fullgraph=True)(*inputs), score(*inputs))
+
+
 def test_wrong_shapes_are_named():
     logits = torch.zeros(4, 5)
     with pytest.raises(ValueError, match=r"do not fit the branches \(2, 2\)"):

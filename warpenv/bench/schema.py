@@ -185,6 +185,7 @@ def _stacking(device: torch.device, size: int) -> Iterator[Case]:
 
 
 def _textures(device: torch.device, size: int) -> Iterator[Case]:
+    options: dict[str, Any]
     for name, depth, options in (
         ("RGBA", 4, {}),
         ("RGB", 3, {}),

@@ -81,7 +81,7 @@ def _batched(textures: Any) -> Tensor:
         return (
             texture
             if isinstance(texture, Tensor)
-            else torch.from_numpy(np.require(texture, requirements="CW"))
+            else torch.from_numpy(np.require(texture, requirements=["C", "W"]))
         )
 
     if isinstance(textures, Sequence):

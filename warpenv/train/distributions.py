@@ -1,7 +1,6 @@
 """The distribution over discrete actions: several branches, some choices forbidden."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import groupby
 
 import torch
@@ -45,19 +44,21 @@ class MaskedMultiCategorical:
             piece.unflatten(0, run).transpose(0, 1).contiguous()
             for piece, run in zip(pieces, runs, strict=True)
         ]
+        self._normalised: list[Tensor] | None = None
 
-    @cached_property
+    @property
     def _log_probs(self) -> list[Tensor]:
-        return [run.log_softmax(0) for run in self._logits]
+        if self._normalised is None:  # not a cached_property, at which torch.compile would end its graph
+            self._normalised = [run.log_softmax(0) for run in self._logits]
+        return self._normalised
 
-    @torch.no_grad()
     def sample(self, generator: torch.Generator | None = None, uniform: Tensor | None = None) -> Tensor:
         """Draw int64 actions. `uniform`, shaped like them and within [0, 1], replaces the random numbers."""
         if uniform is None:
             uniform = torch.rand(self.action_shape, generator=generator, device=self._logits[0].device)
         choices = []
         for logits, fraction in zip(self._logits, self._by_run(uniform, "uniform"), strict=True):
-            probs = logits.softmax(0)
+            probs = logits.detach().softmax(0)
             # Zero at impossible choices and positive thresholds up to its maximum: however the running sum
             # is rounded, some choice reaches the threshold, and only a possible one can.
             reach = probs.cumsum(0).mul_(probs.sign())
