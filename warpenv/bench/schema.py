@@ -185,7 +185,6 @@ def _stacking(device: torch.device, size: int) -> Iterator[Case]:
 
 
 def _textures(device: torch.device, size: int) -> Iterator[Case]:
-    options: dict[str, Any]
     for name, depth, options in (
         ("RGBA", 4, {}),
         ("RGB", 3, {}),
@@ -196,8 +195,9 @@ def _textures(device: torch.device, size: int) -> Iterator[Case]:
     ):
         count = max(1, size // (84 * 84 * (4 if "grayscale" in options else 12)))
         textures = torch.randint(256, (count, 84, 84, depth), dtype=torch.uint8, device=device)
-        images = textures_to_tensor(textures, **options)
-        ours = partial(textures_to_tensor, textures, out=images, **options)
+        convert: Callable[..., Tensor] = partial(textures_to_tensor, textures)
+        images = convert(**options)
+        ours = partial(convert, out=images, **options)
         copy = _copier((textures.nbytes + images.nbytes) // 2, device)
         yield Case(f"textures 84×84: {name}", ours, "copy with the same traffic", copy, _HALF)
 
