@@ -32,9 +32,8 @@ __device__ float max_productivity(const Env& env, int i, float per_worker) {
   return (env.pop_between_age_18_65 - (LN_2 + env.unemployment_bias[i]) * 0.01f) * env.population[i] * per_worker;
 }
 
-__device__ float workers(const Env& env, int i, float infected, float deaths, float unemployed) {
-  float able = env.population[i] - env.infection_too_sick_to_work_rate * infected - deaths;
-  return max(0.f, env.pop_between_age_18_65 * able - unemployed);
+__device__ float able_to_work(const Env& env, int i, float infected, float deaths) {
+  return env.pop_between_age_18_65 * (env.population[i] - env.infection_too_sick_to_work_rate * infected - deaths);
 }
 
 __device__ float softplus(float x) { return max(x, 0.f) + __logf(1 + __expf(-fabsf(x))); }
@@ -75,7 +74,7 @@ __device__ void reset(Env& env, Team& team) {
     env.vaccinated[i] = env.start_vaccinated[i];
     env.unemployed[i] = env.start_unemployed[i];
     env.deaths[i] = env.mortality * (env.recovered[i] - env.vaccinated[i]);
-    env.productivity[i] = workers(env, i, env.infected[i], env.deaths[i], env.unemployed[i]) * per_worker;
+    env.productivity[i] = max(0.f, able_to_work(env, i, env.infected[i], env.deaths[i]) - env.unemployed[i]) * per_worker;
     env.level[i] = levels(i);
     env.free_from[i] = 0;
     for (int j = 0; j < num_filters; ++j) env.filters[j][i] = env.start_filters[j][i];
@@ -120,23 +119,31 @@ __device__ bool step(Env& env, Team& team) {
       filters[j] = env.decay[j] * env.filters[j][i] + change - env.decay_over_window[j] * expired;
       response += env.filter_weights[j][i] * filters[j];
     }
-    float unemployed = (softplus(unemployment_multiplier * response) + env.unemployment_bias[i]) * population * 0.01f;
-    float productivity = workers(env, i, infected, deaths, unemployed) * per_worker + subsidy * population;
 
-    state.reward = welfare(env, new_deaths, productivity, max_productivity(env, i, per_worker),
-                           {env.health_range[0][i], env.health_range[1][i]}, {env.economy_range[0][i], env.economy_range[1][i]},
-                           env.health_weight[i], env.health_priority_scaling_agents);
     env.level[i] = level;
     env.free_from[i] = state.action ? t + env.action_cooldown_period : free_from;
     today[i] = word & ~(255u << shift_of(t)) | level << shift_of(t);
     env.susceptible[i] = susceptible, env.infected[i] = infected, env.recovered[i] = recovered;
     env.vaccinated[i] = vaccinated, env.deaths[i] = deaths, env.new_deaths[i] = new_deaths;
-    env.unemployed[i] = unemployed, env.productivity[i] = productivity;
     for (int j = 0; j < num_filters; ++j) env.filters[j][i] = filters[j];
+    env.response[i] = unemployment_multiplier * response, env.able[i] = able_to_work(env, i, infected, deaths);
+  });
+
+  // Short phases let a CPU overlap their rounds, which one long chain of exponentials would not.
+  team.each(env.states.size, [&](int i) {
+    float unemployed = (softplus(env.response[i]) + env.unemployment_bias[i]) * env.population[i] * 0.01f;
+    env.unemployed[i] = unemployed;
+    env.productivity[i] = env.earned[i] = max(0.f, env.able[i] - unemployed) * per_worker + subsidy * env.population[i];
+  });
+  team.each(env.states, [&](auto state) {
+    const int i = state.index;
+    state.reward = welfare(env, env.new_deaths[i], env.earned[i], max_productivity(env, i, per_worker),
+                           {env.health_range[0][i], env.health_range[1][i]}, {env.economy_range[0][i], env.economy_range[1][i]},
+                           env.health_weight[i], env.health_priority_scaling_agents);
   });
 
   float new_deaths = team.sum(env.states.size, [&](int i) { return env.new_deaths[i]; });
-  float productivity = team.sum(env.states.size, [&](int i) { return env.productivity[i]; });
+  float productivity = team.sum(env.states.size, [&](int i) { return env.earned[i]; });
   team.each(env.planner, [&](auto planner) {
     float paid = subsidy * env.total_population;
     planner.reward = welfare(env, new_deaths, productivity - (1 + env.risk_free_interest_rate) * paid, env.daily_gdp,

@@ -26,7 +26,7 @@ WARPENV_FN void verify_actions(const Tile& tile) {
         Group::each_branch([&](auto branch) {
           using Branch = decltype(branch);
           auto choice = [&](int r, int agent) { return input(r, agent * Group::branches + Branch::number); };
-          all.verify<Group::size>([&](int r, int agent) { return (choice(r, agent) >= 0) & (choice(r, agent) < Branch::size); },
+          all.verify<Group::size>([&](int r, int agent) { return uint64_t(choice(r, agent)) < Branch::size; },
                                   [&](int r, int agent) {
                                     if (!ended(r)) tile.site(r, Group::name(), agent).fail(ACTION_OUT_OF_RANGE, choice(r, agent), Branch::size);
                                   });
@@ -45,7 +45,7 @@ WARPENV_FN void verify_actions(const Tile& tile) {
 template <class Group> WARPENV_FN void load_actions(const Tile& tile) {
   Rows<true> all{tile};
   auto illegal = Group::Illegal::in(tile);
-  if constexpr (!Group::has_mask) all.fill<Group::size>(illegal, false);
+  if constexpr (!Group::has_mask) all.fill<Group::size>(illegal, uint8_t(0));
   if constexpr (Group::branches > 0)
     with_discrete_input<Group>(tile, [&](auto input) {
       all.cells<Group::size>([&](int r, int agent) {

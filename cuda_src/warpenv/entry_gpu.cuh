@@ -1,7 +1,7 @@
 #pragma once
 
 #define WARPENV_KERNEL(name)                                                                    \
-  extern "C" __global__ void __launch_bounds__(warpenv::Crew::SIZE* WARPENV_TILES_PER_BLOCK)    \
+  extern "C" __global__ void __launch_bounds__(warpenv::Crew::SIZE* WARPENV_TILES_PER_BLOCK, 1)  \
       name(const __grid_constant__ warpenv::Data data, const __grid_constant__ warpenv::Outputs outputs, \
            const __grid_constant__ warpenv::Call call)
 

@@ -7,7 +7,7 @@ WARPENV_FN void choose_replicas(const Tile& tile) {
   Rows<true> all{tile};
   auto status = plan::Status::in(tile);
   if (tile.has(STEP)) {
-    int after_end = tile.has(AUTO_RESET) ? RESTARTS : 0;
+    int after_end = tile.has(AUTO_RESET) ? RESTARTS : ENDED;
     all.cells<1>([&](int r, int) {
       int ended = plan::Ended::in(tile)(r);
       status(r) = ended ? after_end : PLAYS;
@@ -15,7 +15,10 @@ WARPENV_FN void choose_replicas(const Tile& tile) {
     });
   } else {
     auto wanted = (const bool*)tile.call.at[0];
-    all.cells<1>([&](int r, int) { status(r) = tile.has(RESET) && (!wanted || wanted[tile.first + r]) ? RESTARTS : 0; });
+    all.cells<1>([&](int r, int) {
+      bool restarts = tile.has(RESET) && (!wanted || wanted[tile.first + r]);
+      status(r) = restarts ? RESTARTS : plan::Ended::in(tile)(r) * ENDED;
+    });
   }
 }
 
@@ -24,32 +27,36 @@ template <class Group> WARPENV_FN void prepare_group(const Tile& tile) {
   all.fill<Group::size>(Group::Reward::in(tile), 0.f);
   if constexpr (Group::has_notes) all.fill<Group::size>(Group::Notes::in(tile), 0);
   if (tile.has(STEP)) load_actions<Group>(tile);
-  else if constexpr (!Group::has_mask) all.fill<Group::size>(Group::Illegal::in(tile), false);
+  else if constexpr (!Group::has_mask) all.fill<Group::size>(Group::Illegal::in(tile), uint8_t(0));
   if constexpr (Group::mortal)
-    all.cells<Group::size>([&](int r, int agent) { Group::Notes::in(tile)(r, agent) |= Group::Alive::in(tile)(r, agent) ? 0 : ABSENT; });
+    all.cells<Group::size>([&](int r, int agent) { Group::Notes::in(tile)(r, agent) |= (1 - alive<Group>(tile, r, agent)) * ABSENT; });
 }
 
 // A running total as it is shown, and as it is kept: a replica that restarts begins again from zero.
 WARPENV_FN float shown_total(float total, int status) { return (status & (PLAYS | RESTARTS)) == RESTARTS ? 0.f : total; }
 WARPENV_FN float kept_total(float total, int status) { return status & RESTARTS ? 0.f : total; }
 
+// In these two, words and bytes have loops of their own: mixed, a CPU vector needs 64 items to be used at all.
 WARPENV_FN void report_episode(const Tile& tile) {
   Rows<true> all{tile};
   int limit = access(plan::TimeLimit::in(tile)(0)), at_end = tile.has(KEEP_FINAL) ? RESTARTS : 0;
   all.cells<1>([&](int r, int) {
     int status = plan::Status::in(tile)(r), t = plan::Time::in(tile)(r);
-    status |= (status & PLAYS) & (t >= limit) ? TRUNCATES : 0;
-    int ends = status & (TERMINATES | TRUNCATES);
     plan::Length::in(tile)(r) = status == RESTARTS ? 0 : t;
-    plan::Status::in(tile)(r) = status |= ends ? at_end : 0;
-    plan::Ended::in(tile)(r) = status & RESTARTS ? 0 : plan::Ended::in(tile)(r) | (ends != 0);
-    plan::Terminated::in(tile)(r) = status & TERMINATES;
-    plan::Truncated::in(tile)(r) = status & TRUNCATES;
+    status |= t >= limit ? bit(status, PLAYS) * TRUNCATES : 0;
+    status |= status & (TERMINATES | TRUNCATES) ? at_end | ENDED : 0;
+    plan::Status::in(tile)(r) = status;
     plan::metrics([&](auto kept, auto shown) {
       float& total = decltype(kept)::in(tile)(r);
       decltype(shown)::in(tile)(r) = shown_total(total, status);
       total = kept_total(total, status);
     });
+  });
+  all.cells<1>([&](int r, int) {
+    int status = plan::Status::in(tile)(r);
+    plan::Ended::in(tile)(r) = bit(status, ENDED) & ~bit(status, RESTARTS);
+    plan::Terminated::in(tile)(r) = bit(status, TERMINATES);
+    plan::Truncated::in(tile)(r) = bit(status, TRUNCATES);
   });
 }
 
@@ -60,7 +67,6 @@ template <class Group> WARPENV_FN void report_group(const Tile& tile) {
     if constexpr (Group::has_notes) return Group::Notes::in(tile)(r, agent);
     else return 0;
   };
-  // Floats and bytes go in loops of their own: mixed, a vector would need 64 agents to be used at all.
   all.cells<Group::size>([&](int r, int agent) {
     float earned = Group::Reward::in(tile)(r, agent), reward = notes(r, agent) & ABSENT ? 0.f : earned;
     float total = Group::Return::in(tile)(r, agent) + reward;
@@ -70,12 +76,11 @@ template <class Group> WARPENV_FN void report_group(const Tile& tile) {
   });
   if constexpr (Group::has_mask)
     all.cells<Group::size>([&](int r, int agent) {
-      static_assert(PLAYS == 1 && REPLACED == 1);
-      Group::Illegal::in(tile)(r, agent) = notes(r, agent) & status(r) & 1;
+      Group::Illegal::in(tile)(r, agent) = bit(notes(r, agent), REPLACED) & bit(status(r), PLAYS);
     });
   all.cells<Group::size>([&](int r, int agent) {
-    bool over = status(r) & TERMINATES;
-    if constexpr (Group::mortal) over = (over | !Group::Alive::in(tile)(r, agent)) & !(notes(r, agent) & ABSENT);
+    int over = bit(status(r), TERMINATES);
+    if constexpr (Group::mortal) over = (over | (1 - alive<Group>(tile, r, agent))) & ~bit(notes(r, agent), ABSENT);
     Group::AgentTerminated::in(tile)(r, agent) = over;
   });
 }
@@ -116,7 +121,7 @@ WARPENV_FN void run_tile(const Tile& tile) {
   report_episode(tile);
   plan::groups([&](auto group) { report_group<decltype(group)>(tile); });
   if (tile.has(CLEAR_FINAL)) clear_final_outputs(tile);
-  where(tile, [&](int r) { return status(r) & RESTARTS; }, [&](auto rows) {
+  where(tile, [&](int r) { return bit(status(r), RESTARTS); }, [&](auto rows) {
     if (tile.has(STEP) && tile.has(KEEP_FINAL)) observe_rows<true>(rows);
     restart(rows);
   });

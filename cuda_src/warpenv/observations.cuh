@@ -38,7 +38,7 @@ template <class Group, class Rows> WARPENV_FN void clear_mask(Rows rows) {
 }
 
 // The simulator keeps its own copy, to check the next actions against.
-template <class Group, bool Final, class Rows> WARPENV_FN void publish_mask(Rows rows, Grid<bool> target) {
+template <class Group, bool Final, class Rows> WARPENV_FN void publish_mask(Rows rows, Grid<uint8_t> target) {
   const Tile& tile = rows.tile;
   auto draft = [&](int r, int agent) { return mask_of<Group, typename Group::DraftMask>(tile, r, agent); };
   rows.template cells<Group::size>([&](int r, int agent) {
@@ -46,7 +46,7 @@ template <class Group, bool Final, class Rows> WARPENV_FN void publish_mask(Rows
       using Branch = decltype(branch);
       for (int w = Branch::word; w < Branch::word + Branch::words; ++w) {
         if constexpr (Group::mortal)  // a dead agent has choice 0 alone
-          draft(r, agent)[w] = Group::Alive::in(tile)(r, agent) ? draft(r, agent)[w] : w == Branch::word;
+          draft(r, agent)[w] = alive<Group>(tile, r, agent) ? draft(r, agent)[w] : w == Branch::word;
         if constexpr (!Final) mask_of<Group, typename Group::Mask>(tile, r, agent)[w] = draft(r, agent)[w];
       }
     });
@@ -79,12 +79,12 @@ template <bool Final, class Rows> WARPENV_FN void observe_rows(Rows rows) {
     if constexpr (Group::branches > 0) {
       auto target = Final ? Group::FinalMaskOut::in(tile) : Group::MaskOut::in(tile);
       if constexpr (Group::has_mask) publish_mask<Group, Final>(rows, target);
-      else rows.template fill<Group::size * Group::choices>(target, true);
+      else rows.template fill<Group::size * Group::choices>(target, uint8_t(1));
     }
-    auto alive = Group::AliveOut::in(tile);
-    if constexpr (!Final && !Group::mortal) rows.template fill<Group::size>(alive, true);
+    auto shown = Group::AliveOut::in(tile);
+    if constexpr (!Final && !Group::mortal) rows.template fill<Group::size>(shown, uint8_t(1));
     if constexpr (!Final && Group::mortal)
-      rows.template cells<Group::size>([&](int r, int agent) { alive(r, agent) = Group::Alive::in(tile)(r, agent); });
+      rows.template cells<Group::size>([&](int r, int agent) { shown(r, agent) = alive<Group>(tile, r, agent); });
   });
 }
 
@@ -96,7 +96,7 @@ WARPENV_FN void clear_final_outputs(const Tile& tile) {
   });
   plan::groups([&](auto group) {
     using Group = decltype(group);
-    if constexpr (Group::branches > 0) all.fill<Group::FinalMaskOut::width>(Group::FinalMaskOut::in(tile), false);
+    if constexpr (Group::branches > 0) all.fill<Group::FinalMaskOut::width>(Group::FinalMaskOut::in(tile), uint8_t(0));
   });
 }
 

@@ -33,14 +33,14 @@ struct float2 { float x, y; };
 struct int2 { int x, y; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline int2 make_int2(int x, int y) { return {x, y}; }
-
-#include "warpenv/host_math.cuh"
 #else
 #define WARPENV_COLD __noinline__
 #define WARPENV_UNROLL _Pragma("unroll")
 #endif
 
 #define WARPENV_FN __device__ __forceinline__
+
+#include "warpenv/math.cuh"
 
 namespace warpenv {
 

@@ -65,12 +65,12 @@ template <bool All> struct Rows {
     else nested<1, 1, Part::width>([&](int r, int, int, int i) { target(r)[i] = stage(r, i); });
   }
 
-  template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<bool> mask) const {
+  template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<uint8_t> mask) const {
     constexpr int WHOLE = Branch::size / 8, REST = Branch::size % 8;
     in_turn([&](int r) {
 #pragma GCC unroll 1
       for (int agent = 0; agent < Group::size; ++agent) {
-        bool* target = &mask(r, agent * Group::choices + Branch::start);
+        uint8_t* target = &mask(r, agent * Group::choices + Branch::start);
         auto bools = [&](int byte) {
           return BITS_AS_BOOLS.of[words(r, (Branch::word + byte / 4) * Group::size + agent) >> byte % 4 * 8 & 255];
         };
@@ -96,8 +96,10 @@ template <bool All> struct Rows {
 template <class Test, class F> WARPENV_FN void where(const Tile& tile, Test test, F f) {
   if constexpr (NARROW) {
     static_assert(WARPENV_TILE_SIZE <= 64);
-    uint64_t bits = 0;
-    for (int r = 0; r < tile.count; ++r) bits |= uint64_t(test(r) ? 1 : 0) << r;
+    uint32_t low = 0, high = 0;  // in halves, which vectorise
+    for (int r = 0; r < min(tile.count, 32); ++r) low |= uint32_t(test(r)) << r;
+    for (int r = 32; r < tile.count; ++r) high |= uint32_t(test(r)) << (r - 32);
+    uint64_t bits = uint64_t(high) << 32 | low;
     uint8_t chosen[WARPENV_TILE_SIZE];
     int count = 0;
     for (; bits; bits &= bits - 1) chosen[count++] = __builtin_ctzll(bits);

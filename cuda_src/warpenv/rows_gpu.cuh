@@ -50,7 +50,7 @@ template <bool All> struct Rows {
     cells<Part::width>([&](int r, int i) { target(r)[i] = stage(r, i); });
   }
 
-  template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<bool> mask) const {
+  template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<uint8_t> mask) const {
     nested<1, Group::size, Branch::size>([&](int r, int, int agent, int choice) {
       uint32_t bits = words(r, (Branch::word + (Branch::words > 1 ? choice / 32 : 0)) * Group::size + agent);
       mask(r, agent * Group::choices + Branch::start + choice) = bits >> (choice & 31) & 1;

@@ -4,9 +4,15 @@
 namespace warpenv {
 
 // What this call does with a replica.
-enum Status { PLAYS = 1, TERMINATES = 2, TRUNCATES = 4, RESTARTS = 8 };
+enum Status { PLAYS = 1, TERMINATES = 2, TRUNCATES = 4, RESTARTS = 8, ENDED = 16 };
 // What happened to an agent at the start of the step.
 enum Note { REPLACED = 1, ABSENT = 2 };
+
+// Flags as 0 or 1 in integer arithmetic, which vectorises where bools do not.
+WARPENV_FN int bit(uint32_t flags, uint32_t flag) { return flags / flag % 2; }
+template <class Group> WARPENV_FN int alive(const Tile& tile, int r, int agent) {
+  return *(const uint8_t*)&Group::Alive::in(tile)(r, agent);
+}
 
 // rules(env, team, r) for each of the rows.
 template <class Rows, class Rules> WARPENV_FN void play(Rows rows, Stage stage, bool final, Rules rules) {

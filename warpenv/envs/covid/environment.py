@@ -115,7 +115,7 @@ class Covid(Environment):
                 "history": State(int, "history_words", "states"),
                 "filters": State(float, "num_filters", "states"),
                 "subsidy_level": State(int),
-                "new_deaths": Scratch(float, "states"),
+                **{name: Scratch(float, "states") for name in ("new_deaths", "response", "able", "earned")},
                 **{name: Parameter(float, value=1) for name in MULTIPLIERS},
                 **self._constants(),
             },
