@@ -60,7 +60,7 @@ class Inputs:
         try:
             if len(actions) == len(self._tree):
                 return [
-                    actions[leaf.path[0]] if len(leaf.path) == 1 else actions[leaf.path[0]][leaf.path[1]]
+                    actions[leaf.path[0]] if len(leaf.path) == 1 else {**actions[leaf.path[0]]}[leaf.path[1]]
                     for leaf in self.leaves
                 ]
         except (KeyError, IndexError, TypeError):

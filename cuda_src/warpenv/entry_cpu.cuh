@@ -47,11 +47,15 @@ static void run_share(const Data& data, const Outputs& outputs, const Call& call
   run([](const Tile& tile) { run_tile(tile); });
 }
 
+static void run(const Data& data, const Outputs& outputs, const Call& call, int threads) {
+  if (threads == 1) return run_share(data, outputs, call, 0, 1);
+#pragma omp parallel num_threads(threads)
+  run_share(data, outputs, call, omp_get_thread_num(), omp_get_num_threads());
+}
+
 }  // namespace warpenv
 
 extern "C" __attribute__((externally_visible)) void warpenv_run(const warpenv::Data* data, const warpenv::Outputs* outputs,
                                                                 const warpenv::Call* call, int threads) {
-  if (threads == 1) return warpenv::run_share(*data, *outputs, *call, 0, 1);
-#pragma omp parallel num_threads(threads)
-  warpenv::run_share(*data, *outputs, *call, omp_get_thread_num(), omp_get_num_threads());
+  warpenv::run(*data, *outputs, *call, threads);
 }

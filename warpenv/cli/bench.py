@@ -96,7 +96,7 @@ def command(
         if peers or peer_python:
             from warpenv.bench.peers import run
 
-            rows += [row for size in sizes for row in run(env, size, target, seconds, peer_python)]
+            rows += [row for size in sizes for row in run(environment, size, target, seconds, peer_python)]
         report |= {"env": env, "settings": environment.model_dump(mode="json", exclude_defaults=True)}
         keys = _COLUMNS.keys()
     text = json.dumps({**report, "rows": rows}, indent=1)

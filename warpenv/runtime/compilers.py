@@ -1,5 +1,6 @@
 """Finding and running the host's C++ compiler and nvcc."""
 
+import functools
 import os
 import platform
 import re
@@ -32,6 +33,9 @@ HOST_OPTIMISED = (
     # Branches stay as they were written, so that they turn into vector selects.
     *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
     *("--param=max-completely-peeled-insns=4000", "--param=sra-max-scalarization-size-Ospeed=8192"),
+    # `flatten` misses a helper that is called from inside a phase, and one call left there keeps a loop scalar.
+    *(f"--param={limit}=9999" for limit in ("max-inline-insns-auto", "max-inline-insns-single", "inline-unit-growth")),
+    *(f"--param={limit}=999999" for limit in ("large-function-insns", "large-stack-frame")),
 )
 HOST_DEBUG = ("-O0", "-g")  # with -Og, gdb cannot stop inside a body that takes `auto`
 NVCC_FLAGS = ("-std=c++17", "-O3", "-ftz=true", "-lineinfo", "-diag-suppress=177,550", "-diag-error=940")
@@ -68,6 +72,17 @@ def run(command: Sequence[str], folder: str | None = None) -> str:
     return done.stdout
 
 
+def describe(compiler: str, *arguments: str) -> str:
+    """What a compiler says of itself. It is asked again only if its file has changed."""
+    path = shutil.which(compiler) or compiler
+    return _describe(path, arguments, Path(path).stat().st_mtime_ns)
+
+
+@functools.cache
+def _describe(path: str, arguments: tuple[str, ...], modified: int) -> str:
+    return run([path, *arguments])
+
+
 def rejection(compiler: str, output: str) -> CompileError:
     """The first error comes first, since the lines that lead to it can be many."""
     first = re.search(r"^.*\berror\b.*$", output, re.MULTILINE)
@@ -87,7 +102,7 @@ def host_library(source: str, flags: Sequence[str] = HOST_OPTIMISED) -> Path:
     """A shared library for this machine, from the cache."""
     command = [*host_compiler(), *HOST_FLAGS, *flags]
     # The predefined macros give the compiler's version and every feature of the CPU.
-    machine = run([*host_compiler(), "-march=native", "-dM", "-E", "-x", "c++", os.devnull])
+    machine = describe(*host_compiler(), "-march=native", "-dM", "-E", "-x", "c++", os.devnull)
     inputs = [source, *command, *sorted(machine.splitlines())]
     return cache.fetch(inputs, ".so", lambda: compile_text(command, source, ".cpp")[0])
 

@@ -60,7 +60,7 @@ def _cubin(source: str, arch: str) -> Path:
             raise compilers.rejection(nvcc, f"{error.stdout or ''}{error.stderr or ''}") from None
 
     return cache.fetch(
-        [source, arch, *compilers.NVCC_FLAGS, compilers.run([nvcc, "--version"])], ".cubin", build
+        [source, arch, *compilers.NVCC_FLAGS, compilers.describe(nvcc, "--version")], ".cubin", build
     )
 
 
