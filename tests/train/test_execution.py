@@ -4,6 +4,9 @@ import pytest
 import torch
 
 from tests.train.toys import Dial, Game, greedy_returns, trained, trainer_for, weights_of
+from warpenv.schema import Actions, Discrete
+from warpenv.train.networks import tanh
+from warpenv.train.policy import ActionDistribution
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SPARSE = Game(match=1, length=12, max_episode_steps=9, period=6, dies_at=4)
@@ -20,7 +23,29 @@ def test_acting_and_the_loss_each_compile_to_one_graph(device, env):
     with torch.no_grad():
         torch.compile(experience._sample_into, fullgraph=True, backend="eager")(*experience._steps[0])
     loss = torch.compile(learner.loss, fullgraph=True, backend="eager")
-    torch.testing.assert_close(loss(learner.all_rows, samples), learner.loss(learner.all_rows, samples))
+    losses = (each(learner.all_rows, samples) for each in (loss, learner.loss))
+    torch.testing.assert_close(*losses, rtol=0.05, atol=0.05)  # the two tanh round differently
+
+
+def test_compiled_draws_follow_the_distribution(device):
+    logits = torch.tensor([0.0, 1, 1e4, -1, 0.5], device=device).expand(20_000, -1)
+    mask, actions = logits < 100, Actions(Discrete(3, 2))
+    assert actions.branches == (3, 2)
+
+    def draw():
+        return ActionDistribution(logits, mask, None, actions).draw()["discrete"]
+
+    torch.manual_seed(0)
+    first, second = torch.compile(draw, fullgraph=True, backend="eager")().T
+    shares = torch.bincount(2 * first + second, minlength=6) / len(logits)
+    expected = torch.outer(logits[0, :2].softmax(0), logits[0, 3:].softmax(0)).flatten()
+    assert not shares[4:].any()
+    torch.testing.assert_close(shares[:4], expected, atol=0.015, rtol=0)  # four standard errors
+
+
+def test_the_compiled_tanh_is_right_to_the_last_place_of_bfloat16():
+    x = torch.cat([torch.linspace(-9, 9, 2000), torch.logspace(-20, 20, 50)]).bfloat16()
+    torch.testing.assert_close(torch.compile(tanh, backend="eager")(x), x.tanh(), atol=0, rtol=2**-7)
 
 
 def test_padding_rows_to_a_graphs_sizes_changes_nothing():

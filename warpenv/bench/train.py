@@ -46,8 +46,8 @@ WORK = {
 VARIANTS: dict[str, list[tuple[str, int, dict[str, Any]]]] = {
     "cpu": [
         ("defaults", 256, {}),
-        ("bfloat16", 256, {"speed.precision": "bfloat16"}),
-        ("bfloat16, compiled", 256, {"speed.precision": "bfloat16", "speed.compile": True}),
+        ("no compiling, as in a short run", 256, {"speed.compile": False}),
+        ("no compiling, bfloat16", 256, {"speed.compile": False, "speed.precision": "bfloat16"}),
     ],
     "cuda": [
         ("defaults", 4096, {}),

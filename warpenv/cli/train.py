@@ -11,7 +11,7 @@ from warpenv.cli import _options
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
 
-def _parse_num_envs(ctx: click.Context, param: click.Parameter, text: str | None) -> int | str | None:
+def _parse_num_envs(ctx: click.Context, param: click.Parameter, text: Any) -> int | str | None:
     return text if text in (None, "auto") else click.IntRange(min=1).convert(text, param, ctx)
 
 

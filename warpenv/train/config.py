@@ -45,15 +45,15 @@ class NetworkConfig(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    hidden: tuple[PositiveInt, ...] = Field((64, 64), description="Widths of the hidden layers.")
+    hidden: tuple[PositiveInt, ...] = (64, 64)  # widths of the hidden layers
     activation: Literal["tanh", "relu"] = "tanh"
-    shared_trunk: bool = Field(False, description="Actor and critic share the encoder and hidden layers.")
-    agent_embedding: NonNegativeInt = Field(0, description="Width of an embedding of the agent's index.")
-    central_critic: bool = Field(False, description="The critic also sees the whole replica.")
+    shared_trunk: bool = False  # actor and critic share the encoder and hidden layers
+    agent_embedding: NonNegativeInt = 0  # width of an embedding of the agent's index
+    central_critic: bool = False  # the critic also sees the whole replica
     normalise_observations: bool = True
     normalise_values: bool = True
-    initial_std: PositiveFloat = Field(0.6, description="Of continuous actions, in half-widths of the range.")
-    model: str | None = Field(None, description="`module:factory` of your own torch model.")
+    initial_std: PositiveFloat = 0.6  # of continuous actions, in half-widths of the range
+    model: str | None = None  # `module:factory` of your own torch model
 
     @model_validator(mode="after")
     def _check_trunk(self) -> Self:
@@ -66,22 +66,22 @@ class GroupConfig(NetworkConfig):
     """How one group is played, and how it learns."""
 
     mode: Literal["train", "frozen", "random", "constant", "scripted"] = "train"
-    load: Path | None = Field(None, description="A run or checkpoint to take this group's policy from.")
-    action: float = Field(0, description="What a constant group plays.")
-    script: str | None = Field(None, description="`module:function` that plays a scripted group.")
+    load: Path | None = None  # a run or checkpoint to take this group's policy from
+    action: float = 0  # what a constant group plays
+    script: str | None = None  # `module:function` that plays a scripted group
 
-    algorithm: Literal["ppo", "a2c"] = Field("ppo", description="a2c: one step on the whole rollout.")
+    algorithm: Literal["ppo", "a2c"] = "ppo"  # a2c: one step on the whole rollout
     epochs: PositiveInt = 4
     minibatches: PositiveInt = 4
     clip: PositiveFloat = 0.2
-    gamma: Fraction = Field(0.99, description="Discount per step of the simulator.")
-    gae_lambda: Fraction = Field(0.95, description="Applied once per decision, not on forced steps.")
+    gamma: Fraction = 0.99  # discount per step of the simulator
+    gae_lambda: Fraction = 0.95  # applied once per decision, not on forced steps
     learning_rate: Schedule = (1e-3,)
     entropy_weight: Schedule = (0.0,)
     value_weight: NonNegativeFloat = 0.5
     max_grad_norm: PositiveFloat = 0.5
     normalise_advantages: bool = True
-    forced_critic_stride: PositiveInt = Field(16, description="The critic learns one forced step in so many.")
+    forced_critic_stride: PositiveInt = 16  # the critic learns one forced step in so many
 
     @model_validator(mode="after")
     def _check_mode(self) -> Self:
@@ -101,28 +101,28 @@ class SpeedConfig(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    precision: Literal["auto", "float32", "bfloat16"] = Field("auto", description="auto: bfloat16 on a GPU.")
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 where it pays
     cuda_graphs: bool = True
-    compile: bool | Literal["auto", "autotune"] = Field("auto", description="auto: long runs on a GPU.")
-    pad_layers: bool = Field(True, description="Pad bfloat16 products on a GPU to multiples of 8.")
+    compile: bool | Literal["auto", "autotune"] = "auto"  # auto: in long runs
+    pad_layers: bool = True  # pad bfloat16 products on a GPU to multiples of 8
     fused_adam: bool = True
-    skip_forced: bool = Field(True, description="Leave forced steps and dead agents out of the batches.")
-    shuffle_block: PositiveInt = Field(32, description="Large batches are shuffled in runs of this length.")
+    skip_forced: bool = True  # leave forced steps and dead agents out of the batches
+    shuffle_block: PositiveInt = 32  # large batches are shuffled in runs of this length
 
 
 class TrainConfig(GroupConfig):
     """A whole run. The fields it inherits are the defaults of every group."""
 
-    total_steps: PositiveInt = Field(1_000_000, description="Steps of one replica, summed over all of them.")
+    total_steps: PositiveInt = 1_000_000  # steps of one replica, summed over all of them
     rollout_length: PositiveInt = 32
-    stack: PositiveInt = Field(1, description="Observations stacked for the policy.")
-    groups: dict[str, dict[str, Any]] = Field({}, description="What differs for each group.")
+    stack: PositiveInt = 1  # observations stacked for the policy
+    groups: dict[str, dict[str, Any]] = {}  # what differs for each group
     speed: SpeedConfig = SpeedConfig()
-    target_return: float | None = Field(None, description="Stop once every trained group averages this.")
-    max_seconds: PositiveFloat | None = Field(None, description="Stop after this long.")
-    checkpoint_seconds: NonNegativeFloat = Field(60, description="Time between checkpoints.")
-    report_episodes: NonNegativeInt = Field(64, description="Episodes of each policy in the final report.")
-    baselines: tuple[str, ...] = Field(("random",), description="Fixed policies that the report also shows.")
+    target_return: float | None = None  # stop once every trained group averages this
+    max_seconds: PositiveFloat | None = None  # stop after this long
+    checkpoint_seconds: NonNegativeFloat = 60  # time between checkpoints
+    report_episodes: NonNegativeInt = 64  # episodes of each policy in the final report
+    baselines: tuple[str, ...] = ("random",)  # fixed policies that the report also shows
 
     @model_validator(mode="after")
     def _check_groups(self) -> Self:

@@ -13,7 +13,7 @@ from warpenv.train.config import SpeedConfig
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-COMPILE_PAYS_FROM = 5_000_000_000  # agent-steps in a run
+COMPILE_PAYS_FROM = {"cpu": 500_000_000, "cuda": 5_000_000_000}  # agent-steps in a run
 WARM_UP_CALLS = 2  # compiling, tuning and cuBLAS's set-up must be over before a capture
 LARGEST_KEPT_BLOCK = 31 << 20  # bytes; glibc adapts its thresholds up to 32 MiB
 MAX_COMPILED_VARIANTS = 256  # of one function: torch counts every group and every trainer of a process
@@ -26,13 +26,14 @@ class Execution:
         on_gpu = device.type == "cuda"
         self.speed, self.device = speed, device
         self.graphs = on_gpu and speed.cuda_graphs
-        self.compile = (
-            on_gpu and agent_steps >= COMPILE_PAYS_FROM if speed.compile == "auto" else speed.compile
-        )
-        if speed.precision == "auto":
-            self.bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
+        long_run = agent_steps >= COMPILE_PAYS_FROM[device.type]
+        self.compile = long_run if speed.compile == "auto" else speed.compile
+        if speed.precision != "auto":
             self.bfloat16 = speed.precision == "bfloat16"
+        elif on_gpu:
+            self.bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:  # without fused kernels, the casts cost most of what the products gain
+            self.bfloat16 = bool(self.compile) and torch.cpu._is_avx512_bf16_supported()
         if not on_gpu:
             # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
             # each minibatch's activations back to the system, and page faults take a third of the update.

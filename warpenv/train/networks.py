@@ -38,6 +38,12 @@ class _Tanh(torch.autograd.Function):
 
     @staticmethod
     def values(x: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() and x.dtype == torch.bfloat16:
+            # Lambert's continued fraction needs no exponential, and is right to 1e-4: finer than bfloat16.
+            y = x.float().clamp(-4.97, 4.97)
+            q = y * y
+            above, below = 135135 + q * (17325 + q * (378 + q)), 135135 + q * (62370 + q * (3150 + q * 28))
+            return (y * above / below).bfloat16()
         return torch.rsub((x + x).sigmoid_(), -1, alpha=-2)
 
     @staticmethod

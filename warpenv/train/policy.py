@@ -1,6 +1,5 @@
 """One group's policy: normalisers, a model, and the distribution over its actions."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -38,10 +37,10 @@ def central_state(sim: Simulator) -> Element:
     """What a central critic sees: the global state, or else every agent's observation, end to end."""
     if sim.global_state is not None:
         return sim.global_state
-    groups = {name: (group.observation, group.size) for name, group in sim.groups.items()}
-    vectors = {name: seen for name, seen in groups.items() if getattr(seen[0], "nestable", False)}
-    size = sum(element.size * agents for element, agents in vectors.values())
-    if len(vectors) < len(groups) or size > MAX_JOINED_STATE:
+    seen = [(group.observation, group.size) for group in sim.groups.values()]
+    sizes = [each.size * agents for each, agents in seen if isinstance(each, Element) and each.nestable]
+    size = sum(sizes)
+    if len(sizes) < len(seen) or size > MAX_JOINED_STATE:
         raise ValueError(
             "central_critic needs an environment with a global state, or with vector observations "
             f"of at most {MAX_JOINED_STATE:,} values over all its agents"
@@ -93,12 +92,18 @@ class Normaliser(nn.Module):
 
 
 class _Choices(MaskedMultiCategorical):
-    """Without the `no_grad` and `cached_property` wrappers, at which torch.compile would end its graph."""
+    """In a form that torch.compile fuses: a running sum or a `cached_property` would split its kernel."""
 
-    sample = inspect.unwrap(MaskedMultiCategorical.sample)
+    def draw(self) -> Tensor:
+        if not torch.compiler.is_compiling():
+            return self.sample()
+        # The Gumbel-max trick. The noise is bounded, so it never lifts a forbidden choice.
+        uniforms = (torch.rand_like(run).clamp(1e-30, 1 - 2**-24) for run in self._logits)
+        runs = zip(self._logits, uniforms, strict=True)
+        return self._as_actions([(run - (-uniform.log()).log()).argmax(0) for run, uniform in runs])
 
     @property
-    def _log_probs(self) -> list[Tensor]:  # type: ignore[override]
+    def _log_probs(self) -> list[Tensor]:
         return [run.log_softmax(0) for run in self._logits]
 
 
@@ -118,9 +123,7 @@ class ActionDistribution:
     def draw(self, greedy: bool = False) -> Action:
         action = {}
         if self.choices is not None:
-            action["discrete"] = (self.choices.mode() if greedy else self.choices.sample()).view(
-                self.rows, -1
-            )
+            action["discrete"] = (self.choices.mode() if greedy else self.choices.draw()).view(self.rows, -1)
         if self.gaussian is not None:
             mean, log_std = self.gaussian
             action["continuous"] = mean if greedy else mean + log_std.exp() * torch.randn_like(mean)
@@ -166,19 +169,19 @@ class Policy(nn.Module):
         self.log_std = nn.Parameter(torch.full_like(low, math.log(config.initial_std))) if len(low) else None
         self.register_buffer("centre", low / 2 + high / 2, persistent=False)
         self.register_buffer("half_width", high / 2 - low / 2, persistent=False)
-        self.bfloat16 = False
+        self.autocasts = False
         self.to(sim.device).eval()
 
     def use_bfloat16(self, pad_layers: bool) -> None:
         """Run the model's products in bfloat16. Weights, distributions and losses stay in float32."""
-        self.bfloat16 = True
+        self.autocasts = True
         for layer in self.modules():
             if isinstance(layer, Dense):
                 layer.padded = pad_layers
 
     def _precision(self, acting: bool = False) -> AbstractContextManager:
         # On a CPU, the casts cost more than they save on the rows of one step.
-        if not self.bfloat16 or (acting and not self.centre.is_cuda):
+        if not self.autocasts or (acting and not self.centre.is_cuda):
             return nullcontext()
         return torch.autocast(self.centre.device.type, torch.bfloat16, cache_enabled=False)
 

@@ -62,7 +62,7 @@ def train(
         device = stack.enter_context(distributed.joined(device))
         first = distributed.rank() == 0
         resumed = Checkpoint.load(folder) if resume else None
-        planned = plan(env, config, settings, resumed and resumed.header)
+        planned = plan(env, config, settings, resumed.header if resumed else None)
         for name in planned.config.baselines:
             find_policy(planned.env, name)  # a wrong name is refused now, not after the training
         if first:
