@@ -46,7 +46,7 @@ __device__ bool step(Env& env, Team& team) {
   });
   team.each(env.runners, [&](auto runner) { move(env, runner, env.skill_level_runner, env.step_reward_for_runner); });
 
-  auto can_be_tagged = [&](int i) { return !is_tagger(i) && env.in_game[i]; };
+  auto can_be_tagged = [&](int i) { return env.in_game[i] & !is_tagger(i); };
   auto can_tag = [](int i) { return is_tagger(i); };
   find_nearest(env, team, env.tagged_by, env.x, env.y, can_be_tagged, can_tag, env.tagging_distance * env.grid_length);
 
