@@ -1,7 +1,7 @@
 """What a call produced, as named host tensors with replicas first, and where two such sets differ."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ def flattened(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def outputs_of(step: Step) -> Values:
-    public = {name: tree for name, tree in vars(step).items() if not name.startswith("_")}
+    public = {each.name: getattr(step, each.name) for each in fields(step) if each.init}
     return {name: tensor.cpu() for name, tensor in flattened(public)}
 
 
@@ -36,9 +36,14 @@ def state_of(sim: Simulator) -> Values:
 
 
 def values_of(sim: Simulator, step: Step) -> Values:
-    """The state comes first, since a wrong output is often only its consequence."""
+    """Causes come before their consequences: the declared state, the outputs, then the framework's arrays."""
     sim.check_errors()
-    return state_of(sim) | outputs_of(step)
+    state = state_of(sim)
+    return declared(state) | outputs_of(step) | state
+
+
+def declared(values: Values) -> Values:
+    return {name: tensor for name, tensor in values.items() if not name.startswith("data._")}
 
 
 def first_place(name: str, where: Tensor) -> tuple[str, tuple[int, ...]]:

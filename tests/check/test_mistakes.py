@@ -1,0 +1,164 @@
+import json
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from tests.check import broken
+from tests.check.broken import FAULTS, Broken, line_of
+from warpenv import Environment, Group, Spec, State
+from warpenv.check import CheckError, check, examine
+from warpenv.check.vectorising import scalar_phases
+from warpenv.cli import main
+from warpenv.envs import BUILT_IN
+from warpenv.schema import Continuous, Discrete
+
+SLOW = ("nvcc", "gpu", "vectorising")
+QUICK = {"num_envs": 2, "steps": 12, "skip": SLOW}
+
+# For each fault: the checks that must find it, and no others, with what each must say.
+EXPECTED = {
+    "INDEX": {"faults": [line_of("moves"), "index 32 is out of range for place"]},
+    "EMPTY_MASK": {"faults": ["'herders', replica 0, agent 7: the action mask allows nothing"]},
+    "FULL_SET": {"faults": [line_of("push"), "obs.herders.sheep is full"]},
+    "NESTED": {"faults": [line_of("nested"), "inside a phase"]},
+    "NAN_REWARD": {"numbers": ["in step 5, reward.dog[0] of replica 0 is nan"]},
+    "INFINITE_OBS": {"numbers": ["at reset, obs.herders[", "is inf"]},
+    "STALE_SCRATCH": {"numbers": ["reward.dog", "from scratch"]},
+    "OUT_OF_BOUNDS": {"numbers": ["in step 5, obs.dog[0, 0] of replica 0 is 5, outside"]},
+    "UNWRITTEN_PART": {"outputs": ["obs.herders.time is never written"]},
+    "UNWRITTEN_ENTRY": {"outputs": ["obs.herders.position is never written at [1]"]},
+    "UNWRITTEN_AGENT": {"outputs": ["obs.herders is never written for agents [31]"]},
+    "UNWRITTEN_IN_SET": {"outputs": ["obs.herders.sheep[].size is never written"]},
+    "UNWRITTEN_GLOBAL": {"outputs": ["global_state is never written"]},
+    "SURVIVOR": {"resets": ["tally[1] of replica 0 survives a reset"]},
+    "OBSERVE_WRITES": {"observing": ["observe changes the state", "data.seen"]},
+    "OBSERVE_READS_ACTION": {"observing": ["observe reads an action, a reward", "obs.herders"]},
+    "READS_NEIGHBOUR": {"order": ["data.place"], "races": [line_of("neighbour"), line_of("moves"), "reads"]},
+    "LAST_WRITER": {"order": ["data.seen"], "races": [line_of("last"), "write the same value"]},
+    "READS_ATOMIC": {"order": ["herders"], "races": [line_of("peeks"), line_of("atomic")]},
+    "SHARED_STREAM": {"order": ["herders"], "races": [line_of("stream"), "captured"]},
+    # On a CPU these three give the right answer in either order.
+    "PLAIN_COUNTER": {"races": [line_of("counter"), "env.moves += 1"]},
+    "OUTSIDE_PHASE": {"races": [line_of("outside"), "outside a phase"]},
+    "CAPTURED": {"races": [line_of("captured"), "captured variable"]},
+}
+
+
+def tiny(step, team_size=None):
+    class Tiny(Environment):
+        def declare(self):
+            return Spec(
+                code=f"""__device__ void reset(Env& env, Team& team) {{ team.once([&] {{ env.x = 1; }}); }}
+                {step}
+                __device__ void observe(Env& env, Team& team) {{
+                  team.once([&] {{ env.one[0].obs = env.x; }});
+                }}""",
+                groups={"one": Group(1, Continuous(1), Discrete(2))},
+                fields={"x": State(float)},
+                team_size=team_size,
+            )
+
+    return Tiny()
+
+
+def test_the_sound_version_has_no_finding():
+    report = check(Broken, reference=broken.reference, **QUICK)
+    assert {finding.level for finding in report.findings if finding.check not in SLOW} == {"passed"}
+
+
+@pytest.mark.parametrize("fault", EXPECTED)
+def test_each_mistake_is_found_by_its_own_check(fault):
+    mistakes = examine(Broken, fault=FAULTS.index(fault), **QUICK).mistakes
+    assert sorted(mistake.check for mistake in mistakes) == sorted(EXPECTED[fault])
+    for mistake in mistakes:
+        for words in EXPECTED[fault][mistake.check]:
+            assert words in mistake.message
+
+
+def test_a_set_that_stays_empty_is_only_advice():
+    (advice,) = check(Broken, fault=FAULTS.index("EMPTY_SET"), **QUICK).advice
+    assert "obs.herders.sheep was always empty" in advice.message
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (lambda data: {"moves": data["moves"] + 31}, "in step 1, data.moves of replica 0 is 32 against 31"),
+        (lambda data: {"terminated": data["t"] == 9}, "in step 9, terminated of replica 0 is 1 against 0"),
+        (lambda data: {"obs": {"dog": 0.01}}, r"obs.dog\[0, 0\] of replica 0 is 0 against 0.01"),
+        (lambda data: {"someone_moved": 1.5}, "is 1 against 1.5"),
+    ],
+)
+def test_a_reference_that_disagrees_fails_the_check(wrong, message):
+    with pytest.raises(CheckError, match=message):
+        check(Broken, reference=lambda env, data, actions: wrong(data), **QUICK)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"reference": lambda *_: {"plaice": 0}}, "returned 'plaice', which is not one of .* place, tally"),
+        ({"reference": lambda *_: {"place": [1, 2]}}, r"place has shape \(2,\), not \(32,\)"),
+        ({"reference": lambda *_: None}, "must return a dict"),
+        ({"skip": ["race"]}, "no check is named 'race'"),
+        ({"steps": 0}, "at least 1"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        check(Broken, **QUICK | options)
+
+
+def test_a_compile_error_names_the_line():
+    (mistake,) = examine(tiny("__device__ bool step(Env& env, Team& team) { return env.y; }")).findings
+    assert "<code>:2:" in mistake.message
+    assert "no member named ‘y’" in mistake.message.replace("'y'", "‘y’")
+
+
+HOST_HELPER = tiny(
+    """float halved(float x) { while (x > 1) x /= 2; return x; }
+    __device__ bool step(Env& env, Team& team) {
+      team.once([&] { env.x = halved(env.x * 3); });
+      return false;
+    }""",
+    team_size=1,
+)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_source_that_only_nvcc_rejects():
+    report = examine(HOST_HELPER, steps=2, skip=["gpu", "vectorising"])
+    (mistake,) = report.mistakes
+    assert mistake.check == "nvcc"
+    assert "halved" in mistake.message
+    assert ("races", "skipped") in [(finding.check, finding.level) for finding in report.findings]
+
+
+def test_a_scalar_phase_is_advice_that_names_its_line():
+    others = ("faults", "numbers", "outputs", "resets", "observing", "order", "races", "nvcc", "gpu")
+    advice = "\n".join(finding.message for finding in check(Broken, skip=others).advice)
+    assert line_of("scalar") in advice
+    assert line_of("vector") not in advice
+
+
+def test_a_narrow_team_is_told_which_function_and_which_loop():
+    (advice,) = scalar_phases(HOST_HELPER.full_spec())
+    assert advice.startswith("step, across replicas")
+    assert "<code>:2: float halved" in advice
+
+
+@pytest.mark.parametrize(("fault", "status"), [("NONE", 0), ("SURVIVOR", 1)])
+def test_the_command(fault, status):
+    options = f"--set fault={FAULTS.index(fault)} --steps 3 --skip nvcc --skip gpu --skip vectorising".split()
+    arguments = ["check", broken.__file__, "--reference", broken.__file__, *options]
+    printed, as_json = (CliRunner().invoke(main, arguments + extra) for extra in ([], ["--json"]))
+    assert printed.exit_code == as_json.exit_code == status
+    assert printed.output.endswith(["Broken: no mistakes found\n", "Broken: 1 mistake found\n"][status])
+    assert "passed   reference    24 replica-steps agree" in printed.output
+    assert json.loads(as_json.output)["passed"] == (not status)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_no_false_alarm_on_a_built_in_environment(name):
+    assert not check(name, num_envs=2, steps=30, skip=SLOW).mistakes
