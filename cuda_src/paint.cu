@@ -70,6 +70,7 @@ __device__ void set_layers(const Env& env, int player, int cell, int count) {
   if (hill < 0 || (mine == 0 && theirs == 0)) return;
   env.hill_cells[hill][player] += mine;
   env.hill_cells[hill][1 - player] += theirs;
+  env.hill_lead += sign_of(player) * (mine - theirs);
   judge_hill(env, hill);
 }
 
@@ -220,7 +221,7 @@ __device__ void judge_game(const Env& env, int me, bool legal) {
 }
 
 __device__ void play_entry(const Env& env, Random& rng) {
-  int me = env.mover;
+  int me = env.mover, lead_before = env.hill_lead;
   auto action = env.players[me].action;
   int entry = action[ENTRY], direction = (entry - PAINT) & 3;
   int target = entry != TRAVEL ? env.neighbour[env.position[me]][direction] : action[TARGET] < area ? action[TARGET] : NO_CELL;
@@ -235,6 +236,9 @@ __device__ void play_entry(const Env& env, Random& rng) {
   judge_game(env, me, legal);
   if (env.over && entry != END_TURN) pass_turn(env);  // a log gives the unfinished turn a frame as well
   env.metrics.turns = env.turn;
+  // An advance on the result, which the last step takes back.
+  float advance = env.hill_cell_reward * ((env.over ? 0 : env.hill_lead) - lead_before);
+  for (int player = 0; player < 2; ++player) env.players[player].reward += sign_of(player) * advance;
 }
 
 __device__ void reset(Env& env, Team& team) {
@@ -248,7 +252,7 @@ __device__ void reset(Env& env, Team& team) {
       env.stamina[player] = base_stamina;
       env.territory[player] = env.hills_held[player] = env.num_beacons[player] = 0;
     }
-    env.turn = env.moves = env.next_spawn = 0;
+    env.turn = env.moves = env.hill_lead = env.next_spawn = 0;
     env.mover = NOBODY;
     env.over = env.may_follow_with_beacon = false;
     spawn_powerups(env, rng);

@@ -14,6 +14,7 @@ from warpenv.envs.paint.board import Waves
 from warpenv.envs.paint.maps import MAPS, map_from_drawing
 from warpenv.envs.paint.replay import replay
 from warpenv.envs.paint.tokenizer import tokenize_match
+from warpenv.policies import find_policy
 
 WINNERS = {"PLAYER_1": 1, "PLAYER_2": -1, "TIE": 0}
 YARD = listed_powerups(MAPS["courtyard"])
@@ -180,11 +181,11 @@ def test_what_the_compact_layout_cannot_hold_is_refused():
 
 def test_greedy_play_is_legal_and_beats_random_play(device):
     sim = warpenv.make("paint", 64, device=device, map=YARD, layout="fitted")
-    greedy, step = sim.env.scripted_players()["greedy"], sim.reset(seed=0)
+    greedy, step = find_policy(sim.env, "greedy").build(sim), sim.reset(seed=0)
     results = []
     for _ in range(300):
         actions = sim.sample_actions()
-        actions["players"][:, 1] = greedy(step.obs["players"][:, 1], step.action_mask["players"][:, 1])
+        actions["players"][:, 1] = greedy(step)["players"][:, 1]
         step = sim.step(actions)
         assert not step.illegal["players"].any()
         results += step.reward["players"][step.terminated, 1].tolist()

@@ -56,6 +56,7 @@ def command(
         return
     means = json_ready(trainer.episode_means())
     returns = {name: means[key] for name in trainer.sim.groups if (key := f"return/{name}") in means}
+    rates = trainer.self_play.latest if trainer.self_play else {}
     if as_json:
         result = {
             "run": str(out),
@@ -63,11 +64,13 @@ def command(
             "num_envs": trainer.num_envs,
             "seconds": trainer.seconds,
         }
-        click.echo(json.dumps(result | {"mean_return": returns}))
+        click.echo(json.dumps(result | {"mean_return": returns} | rates))
         return
     click.echo(
         f"Trained for {trainer.steps:,} steps of {trainer.num_envs:,} replicas in {trainer.seconds:.1f} s."
     )
     for name, value in returns.items():
         click.echo(f"  {name}: mean return {value:.5g} in the latest episodes")
+    for key, rate in rates.items():
+        click.echo(f"  {key.replace('_rate/', ' rate against ')}: {rate:.1%}")
     click.echo(f"{out} holds " + ", ".join(sorted(path.name for path in out.glob("[!.]*"))))

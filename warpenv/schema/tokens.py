@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from warpenv.schema import checks
-from warpenv.schema.alphabets import MAX_ALPHABET_SIZE, Alphabet, check_keys
+from warpenv.schema.alphabets import MAX_ALPHABET_SIZE, Alphabet, Numbers, check_keys
 from warpenv.schema.base import Element
 
 _OPTIONS = ("embedding_size", "encoding_size", "tag")
@@ -20,11 +20,16 @@ MAX_VOCABULARY_SIZE = 2 * MAX_ALPHABET_SIZE
 
 @dataclass(frozen=True)
 class Segment:
-    """A token, or an array of tokens, from one alphabet. The other side sees it change places with `swap`."""
+    """A token, or an array of tokens, from one alphabet.
+
+    The other side sees it change places with the segment `swap`. A segment that `points_into` another holds
+    an index, from 0, for each of that one's axes, and the encoder looks closely around that place.
+    """
 
     alphabet: Alphabet
     shape: tuple[int, ...] = ()
     swap: str | None = None
+    points_into: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.alphabet, Alphabet):
@@ -77,6 +82,8 @@ class Tokens(Element):
         if self.vocabulary_size > MAX_VOCABULARY_SIZE:
             raise ValueError(f"{self.vocabulary_size} tokens exceed the limit of {MAX_VOCABULARY_SIZE}")
         for name, segment in self.segments:
+            if segment.points_into is not None:
+                _check_pointer(name, segment, named.get(segment.points_into))
             if segment.swap is None:
                 continue
             other = named.get(segment.swap)
@@ -189,7 +196,7 @@ class Tokens(Element):
 
     def to_dict(self) -> dict[str, Any]:
         segments = [
-            {"name": name, "alphabet": part.alphabet.name, "shape": list(part.shape), "swap": part.swap}
+            {"name": name, **vars(part), "alphabet": part.alphabet.name, "shape": list(part.shape)}
             for name, part in self.segments
         ]
         options = {name: getattr(self, name) for name in _OPTIONS}
@@ -204,9 +211,21 @@ class Tokens(Element):
         try:
             alphabets = {item["name"]: Alphabet.from_dict(item) for item in data["alphabets"]}
             segments = {
-                item["name"]: Segment(alphabets[item["alphabet"]], item["shape"], item["swap"])
+                item["name"]: Segment(
+                    alphabets[item["alphabet"]], item["shape"], item["swap"], item["points_into"]
+                )
                 for item in data["segments"]
             }
             return cls(segments, **{name: data[name] for name in _OPTIONS})
         except KeyError as error:
             raise ValueError(f"the description of Tokens lacks {error}") from error
+
+
+def _check_pointer(name: str, pointer: Segment, target: Segment | None) -> None:
+    feature = pointer.alphabet.features[0][1]
+    counts_from_0 = pointer.alphabet.is_plain and isinstance(feature, Numbers) and feature.low == 0
+    if target is None or not counts_from_0 or pointer.size != len(target.shape) or pointer.size > 3:
+        raise ValueError(
+            f"{name} points into {pointer.points_into!r}, so that must be a segment of 1 to 3 axes, "
+            f"and {name} must hold one of the Numbers from 0 for each"
+        )

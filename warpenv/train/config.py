@@ -110,6 +110,19 @@ class SpeedConfig(BaseModel):
     shuffle_block: PositiveInt = 32  # large batches are shuffled in runs of this length
 
 
+class SelfPlayConfig(BaseModel):
+    """Play against past checkpoints of the policy, and measure its win rates."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    past_share: Fraction = Field(0.5, description="Share of the replicas in which the opponent is a past one.")
+    pool_size: Annotated[int, Field(ge=1, le=1024)] = Field(16, description="Checkpoints kept.")
+    save_every: PositiveInt = Field(10, description="Iterations between additions to the pool.")
+    against: tuple[str, ...] = Field(("random",), description="Fixed policies to measure win rates against.")
+    measure_every: PositiveInt = Field(50, description="Iterations between measurements.")
+    games: PositiveInt = Field(256, description="Games against each of them, in each measurement.")
+
+
 class TrainConfig(GroupConfig):
     """A whole run. The fields it inherits are the defaults of every group."""
 
@@ -118,6 +131,7 @@ class TrainConfig(GroupConfig):
     stack: PositiveInt = 1  # observations stacked for the policy
     groups: dict[str, dict[str, Any]] = {}  # what differs for each group
     speed: SpeedConfig = SpeedConfig()
+    self_play: SelfPlayConfig | None = None
     target_return: float | None = None  # stop once every trained group averages this
     max_seconds: PositiveFloat | None = None  # stop after this long
     checkpoint_seconds: NonNegativeFloat = 60  # time between checkpoints

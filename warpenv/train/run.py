@@ -194,4 +194,5 @@ def _summary(trainer: Trainer, metrics: Metrics) -> str:
             f"  {name}: "
             + ", ".join(f"{key.replace('_', ' ')} {metrics[f'{key}/{name}']:.4g}" for key in keys)
         )
+    lines += [f"  {key}: {value:.1%}" for key, value in metrics.items() if key.startswith("win_rate/")]
     return "\n".join(lines)

@@ -21,6 +21,7 @@ from warpenv.train.players import fixed_player, imported, load_policy, record_of
 from warpenv.train.policy import ModelFactory, Policy
 from warpenv.train.ppo import STATISTICS, Learner
 from warpenv.train.rollout import Player, Rollout
+from warpenv.train.selfplay import SelfPlay
 
 MIN_EPISODES = 100  # returns are averaged over the latest episodes: this many, or one for each replica
 MAY_CHANGE_ON_RESUME = {
@@ -76,6 +77,7 @@ class Trainer:
             for name, experience in self.rollout.experience.items()
         }
         self._bind_rollout()
+        self.self_play = self.config.self_play and SelfPlay(self, self.config.self_play)
         own_seed = np.random.SeedSequence([seed, distributed.rank()]).generate_state(1, np.uint64).item()
         self._random = RandomStream(own_seed, sim.device)
         self._recent: deque[list[float]] = deque()  # totals of the latest rollouts in which episodes ended
@@ -148,6 +150,8 @@ class Trainer:
     def iterate(self) -> Metrics:
         """Collect one rollout and learn from it."""
         start = time.perf_counter()
+        if self.self_play:
+            self.self_play.draw_opponent()
         with self._random.active():
             totals = distributed.total(self._collect()).tolist()
             self.sim.check_errors()
@@ -172,6 +176,7 @@ class Trainer:
         seconds = metrics["time/rollout"] + metrics["time/update"]
         self.iteration, self.seconds = self.iteration + 1, self.seconds + seconds
         self._remember(totals)
+        metrics |= self.self_play.metrics() if self.self_play else {}
         metrics["speed/agent_steps_per_s"] = self.steps_per_iteration * self.agents / seconds
         return (
             {"iteration": self.iteration, "steps": self.steps, "seconds": self.seconds}
@@ -220,6 +225,7 @@ class Trainer:
         self.sim.check_errors()
         snapshot = self.sim.snapshot()
         tensors = {"recent": torch.tensor(list(self._recent), dtype=torch.float64)}
+        tensors |= prefixed("pool", self.self_play.pool) if self.self_play else {}
         for name, policy in self.policies.items():
             tensors |= prefixed(f"policy/{name}", policy.state_dict())
         for name, learner in self.learners.items():
@@ -244,6 +250,8 @@ class Trainer:
     def _restore(self, checkpoint: Checkpoint) -> None:
         header, rank = checkpoint.header, distributed.rank()
         self.iteration, self.seconds = header.iteration, header.seconds
+        if self.self_play:
+            self.self_play.restore(checkpoint.under("pool"))
         self._recent.extend(checkpoint.tensors["recent"].tolist())
         for name, learner in self.learners.items():
             for key, stored in checkpoint.under(f"optimiser/{name}").items():

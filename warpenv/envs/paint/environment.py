@@ -1,7 +1,8 @@
 """The `paint` environment: its settings, and the tables that cuda_src/paint.cu plays by."""
 
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,9 @@ from warpenv.envs.paint.layouts import CELL_STRIDES, COMPACT_MAX_STAMINA, Layout
 from warpenv.envs.paint.maps import MAPS
 from warpenv.schema import Discrete
 
+if TYPE_CHECKING:
+    from warpenv.policies import FixedPolicy
+
 # The first branch's choices. PAINT, MOVE and ERASE are each followed by one choice for each direction.
 END_TURN, PAINT, MOVE, ERASE, TRAVEL, PLACE_BEACON, FORFEIT = 0, 1, 5, 9, 13, 14, 15
 MAX_BID = 100
@@ -38,6 +42,9 @@ class Paint(Environment):
     rules: Literal["final", "early"] = "final"
     layout: LayoutName = "compact"
     max_turns: Annotated[int, Field(ge=1, le=MAX_TURNS)] = MAX_TURNS
+    hill_cell_reward: Annotated[float, Field(ge=0, le=1)] = (
+        0  # paid for a cell of lead; taken back at the end
+    )
     masked: Compiled[bool] = True  # False: any entry may be tried, and an illegal one loses
 
     @field_validator("map")
@@ -119,6 +126,7 @@ class Paint(Environment):
             "may_follow_with_beacon": State(bool),
             # These follow from the fields above, and are kept up to date as those change.
             "seen_cells": State(np.int16, 2, "grid_area"),
+            "hill_lead": State(int),  # hill cells of player 1, less those of player 2
             "hill_cells": State(int, "hill_slots", 2),
             **{name: State(int, 2) for name in ("territory", "hills_held", "num_beacons")},
             "coin": Parameter(int),  # who wins equal bids: +1, -1, or 0 for a fair coin
@@ -139,12 +147,11 @@ class Paint(Environment):
 
         return draw(self.parsed()[0].board, data)
 
-    def scripted_players(self) -> dict[str, Callable[..., Any]]:
-        """Opponents for self-play to measure itself against: (observations, masks) to actions."""
-        from warpenv.envs.paint.greedy import GreedyPlayer
+    def fixed_policies(self, data: Path | None = None) -> Mapping[str, "FixedPolicy"]:
+        from warpenv.envs.paint.greedy import greedy_policy
+        from warpenv.policies import FixedPolicy
 
-        game_map, layout = self.parsed()
-        return {"greedy": GreedyPlayer(game_map.board, layout)} if self.masked else {}
+        return {"greedy": FixedPolicy(greedy_policy)} if self.masked else {}
 
 
 def _padded(table: NDArray, length: int) -> NDArray:
@@ -166,7 +173,7 @@ def _wave_pairs(game_map: Map) -> NDArray[np.int64]:
         return np.empty((0, 2), np.int64)
     walls = game_map.board.walls
     cell = np.arange(walls.size)
-    axes = {"horizontal": 0, "vertical": 1, "origin": (0, 1)}[game_map.powerups.symmetry]
+    axes = {"horizontal": (0,), "vertical": (1,), "origin": (0, 1)}[game_map.powerups.symmetry]
     mirror = np.flip(cell.reshape(walls.shape), axes).ravel()
     free = ~(walls | np.flip(walls, axes)).ravel()
     first = np.concatenate([cell[free & (cell <= mirror)], game_map.starts @ (walls.shape[1], 1)])

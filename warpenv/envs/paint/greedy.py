@@ -7,11 +7,28 @@ from scipy.sparse.csgraph import shortest_path
 from torch import Tensor, nn
 
 from warpenv.envs.paint.board import Board
-from warpenv.envs.paint.environment import END_TURN, ERASE, FORFEIT, MOVE, PAINT, TRAVEL
+from warpenv.envs.paint.environment import END_TURN, ERASE, FORFEIT, MOVE, PAINT, TRAVEL, Paint
 from warpenv.envs.paint.layouts import CELL, Layout
+from warpenv.inputs import ActionDict
+from warpenv.policies import Policy
 from warpenv.schema import views
+from warpenv.simulator import Simulator
+from warpenv.step import Step
 
 _FAR = 10_000
+
+
+def greedy_policy(sim: Simulator) -> Policy:
+    """Both players of a `paint` simulator, played greedily."""
+    assert isinstance(sim.env, Paint)
+    game_map, layout = sim.env.parsed()
+    player = GreedyPlayer(game_map.board, layout).to(sim.device)
+
+    def play(step: Step) -> ActionDict:
+        actions = player(step.obs["players"].flatten(0, 1), step.action_mask["players"].flatten(0, 1))
+        return {"players": actions.view(sim.num_envs, 2, -1)}
+
+    return play
 
 
 class GreedyPlayer(nn.Module):
@@ -19,12 +36,13 @@ class GreedyPlayer(nn.Module):
 
     1. step onto the opponent, if that wins;
     2. paint an unpainted hill cell;
-    3. as the turn's one move, step towards the nearest hill cell that is not its own;
+    3. as the turn's one move, step towards the nearest hill cell that is not its own (any cell, without hills);
     4. paint any unpainted cell, with stamina above 50;
     5. end the turn.
     """
 
     neighbour: Tensor
+    goals: Tensor
     distance: Tensor
     is_hill: Tensor
     spot: Tensor
@@ -36,6 +54,8 @@ class GreedyPlayer(nn.Module):
         neighbour = board.neighbours()
         cell, direction = np.nonzero(neighbour >= 0)
         steps = coo_array((np.ones(len(cell)), (cell, neighbour[cell, direction])), (len(neighbour),) * 2)
+        goals = np.flatnonzero(board.hills if board.hill_ids else ~board.walls)
+        distance = shortest_path(steps.tocsr(), unweighted=True, indices=goals)
         row, col = np.divmod(np.arange(len(neighbour)), self.cols)
         # Where a layout hides the paint under a beacon, the beacon's owner is the best guess.
         features, owner = CELL.value(np.arange(len(CELL))), np.zeros(self.tokens.vocabulary_size)
@@ -44,7 +64,8 @@ class GreedyPlayer(nn.Module):
             np.add.at(owner, layout.cell_index + self.tokens.offset("cells"), features["beacon"])
         tables = {
             "neighbour": neighbour,
-            "distance": shortest_path(steps.tocsr(), unweighted=True).clip(max=_FAR).astype(np.float32),
+            "goals": goals,
+            "distance": np.ascontiguousarray(distance.T.clip(max=_FAR), np.float32),  # (cells, goals)
             "is_hill": (board.hills > 0).ravel(),
             "spot": row * layout.grid[1] + col,
             "owner": np.sign(owner).astype(np.int8),
@@ -54,18 +75,17 @@ class GreedyPlayer(nn.Module):
 
     def forward(self, observation: Tensor, mask: Tensor) -> Tensor:
         """Actions `(players, 3)` for tokens `(players, size)` and masks `(players, choices)`."""
-        self.to(observation.device)
-        seen = views(self.tokens, observation.long())
+        seen = views(self.tokens, observation)
         me, opponent = (
-            seen[name] - self.tokens.offset(name) for name in ("my_position", "opponent_position")
+            seen[name].long() - self.tokens.offset(name) for name in ("my_position", "opponent_position")
         )
         owner = self.owner[seen["cells"].flatten(1)[:, self.spot]]  # (players, cells)
         near = self.neighbour[me[:, 0] * self.cols + me[:, 1]].clamp(
             min=0
         )  # the mask rules out those clamped
         near_owner, meets = owner.gather(1, near), near == (opponent[:, :1] * self.cols + opponent[:, 1:])
-        wanted = self.is_hill & (owner <= 0)
-        distance = torch.where(wanted[:, None], self.distance[near], _FAR).amin(-1)
+        wanted = owner[:, None, self.goals] <= 0
+        distance = torch.where(wanted, self.distance[near], _FAR).amin(-1)
         rich = seen["my_stamina"][:, None] > int(self.tokens.encode_segment("my_stamina", 50))
         moved = mask[:, END_TURN, None]
 

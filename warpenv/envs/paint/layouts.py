@@ -101,8 +101,8 @@ def _header(stamina: Numbers, side: int) -> dict[str, Segment | Alphabet]:
         "my_max_stamina": Segment(amount, swap="opponent_max_stamina"),
         "opponent_stamina": amount,
         "opponent_max_stamina": amount,
-        "my_position": Segment(position, (2,), swap="opponent_position"),
-        "opponent_position": Segment(position, (2,)),
+        "my_position": Segment(position, (2,), swap="opponent_position", points_into="cells"),
+        "opponent_position": Segment(position, (2,), points_into="cells"),
         "turn": Alphabet("turn", Numbers(0, MAX_TURNS)),
     }
 
