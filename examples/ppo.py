@@ -26,7 +26,9 @@ class Policy(nn.Module):
         (agents, size), choices = space["observation"].shape, space["action_mask"].shape[1]
         self.identity = nn.Embedding(agents, WIDTH)
         self.first = nn.Linear(size, WIDTH)
-        self.rest = nn.Sequential(nn.Tanh(), nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Linear(WIDTH, choices + 1))
+        self.rest = nn.Sequential(
+            nn.Tanh(), nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Linear(WIDTH, choices + 1)
+        )
         self.optimiser = torch.optim.Adam(self.parameters(), LEARNING_RATE)
 
     def forward(self, agent, observation, mask):
@@ -44,7 +46,9 @@ def play_episode(envs, policies):
         actions = {}
         for name, policy in policies.items():
             world, agent = (obs[name]["action_mask"].sum(-1) > 1).nonzero(as_tuple=True)
-            actions[name] = obs[name]["action_mask"].new_zeros(envs.action_space[name].shape, dtype=torch.int64)
+            actions[name] = obs[name]["action_mask"].new_zeros(
+                envs.action_space[name].shape, dtype=torch.int64
+            )
             if len(world):
                 seen = agent, obs[name]["observation"][world, agent], obs[name]["action_mask"][world, agent]
                 distribution, value = policy(*seen)
@@ -69,7 +73,9 @@ def advantages(day, world, agent, value, rewards):
 
 
 def update(policy, decisions, rewards):
-    day, world, agent, observation, mask, action, old_log_prob, old_value = map(torch.cat, zip(*decisions, strict=True))
+    day, world, agent, observation, mask, action, old_log_prob, old_value = map(
+        torch.cat, zip(*decisions, strict=True)
+    )
     advantage = advantages(day, world, agent, old_value, rewards)
     target, advantage = advantage + old_value, (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     for _ in range(EPOCHS):
@@ -94,7 +100,9 @@ def main():
     args = parser.parse_args()
 
     torch.manual_seed(args.seed)
-    envs = gym.make_vec("warpenv/Covid-v0", args.num_envs, tensors=True, device=args.device, calibration=args.calibration)
+    envs = gym.make_vec(
+        "warpenv/Covid-v0", args.num_envs, tensors=True, device=args.device, calibration=args.calibration
+    )
     envs.reset(seed=args.seed)
     device = envs.unwrapped.sim.device
     policies = {name: Policy(space).to(device) for name, space in envs.single_observation_space.items()}

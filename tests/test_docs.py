@@ -20,7 +20,9 @@ def name(page):
 def test_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    if missing := re.search(r"No module named '(pettingzoo|stable_baselines3|sb3_contrib|torchrl|tensordict)'", done.stderr):
+    if missing := re.search(
+        r"No module named '(pettingzoo|stable_baselines3|sb3_contrib|torchrl|tensordict)'", done.stderr
+    ):
         pytest.skip(f"needs {missing[1]}")
     assert done.returncode == 0, done.stderr
 

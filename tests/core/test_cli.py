@@ -23,8 +23,14 @@ def invoke(*arguments):
 def test_bench_times_whole_episodes_through_every_interface(device, tmp_path):
     options = ["--set", "episode_length=20", "--num-envs", "1,33", "--seconds", 0.005, "--device", device]
     report = json.loads(invoke("bench", "covid", *options, "--json", "--out", tmp_path / "bench.json").stdout)
-    assert report == json.loads((tmp_path / "bench.json").read_text()) and report["settings"] == {"episode_length": 20}
-    assert {(row["interface"], row["num_envs"]) for row in report["rows"]} >= {("out", 1), ("new", 33), ("vector", 33)}
+    assert report == json.loads((tmp_path / "bench.json").read_text()) and report["settings"] == {
+        "episode_length": 20
+    }
+    assert {(row["interface"], row["num_envs"]) for row in report["rows"]} >= {
+        ("out", 1),
+        ("new", 33),
+        ("vector", 33),
+    }
     for row in report["rows"]:
         assert row["agent_steps_per_s"] == pytest.approx(52 * row["env_steps_per_s"])
         assert row["episodes_per_env"] >= 3
@@ -65,13 +71,22 @@ def test_a_run_file_names_a_module_beside_it(tmp_path, encoding):
     text = "env: heavy\nnum_envs: 5\n\nsettings:\n  gravity: 3e1\n  max_episode_steps: 9\n"
     (tmp_path / "run.YML").write_text(text, encoding, newline="\r\n")
     sim = warpenv.make(tmp_path / "run.YML", device="cpu", max_episode_steps=4)
-    assert (type(sim.env).__name__, sim.num_envs, sim.env.gravity, sim.env.max_episode_steps) == ("Heavy", 5, 30, 4)
+    assert (type(sim.env).__name__, sim.num_envs, sim.env.gravity, sim.env.max_episode_steps) == (
+        "Heavy",
+        5,
+        30,
+        4,
+    )
     assert resolve(f"{tmp_path}/heavy.py:Heavy").gravity == 20
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "the file"), ("env: covid\nsetings: {}", "setings"), ("env: !!python/name:os.system", "not valid YAML")],
+    [
+        ("", "the file"),
+        ("env: covid\nsetings: {}", "setings"),
+        ("env: !!python/name:os.system", "not valid YAML"),
+    ],
 )
 def test_a_bad_run_file(tmp_path, text, message):
     (tmp_path / "run.yaml").write_text(text)
@@ -86,6 +101,15 @@ def test_import_and_help_do_not_load_torch():
 
 
 def test_the_ppo_example_learns(device):
-    command = [sys.executable, ROOT / "examples/ppo.py", "--episodes", "6", "--num-envs", "16", "--device", device]
+    command = [
+        sys.executable,
+        ROOT / "examples/ppo.py",
+        "--episodes",
+        "6",
+        "--num-envs",
+        "16",
+        "--device",
+        device,
+    ]
     returns = [float(x) for x in re.findall(r"planner +(\S+)", subprocess.check_output(command, text=True))]
     assert len(returns) == 6 and returns[-1] > returns[0] + 15

@@ -17,7 +17,9 @@ from warpenv import Snapshot
 def held(device):
     gc.collect()
     process = psutil.Process()
-    return process.memory_info().rss + (torch.cuda.memory_allocated() if device == "cuda" else 0), process.num_fds()
+    return process.memory_info().rss + (
+        torch.cuda.memory_allocated() if device == "cuda" else 0
+    ), process.num_fds()
 
 
 def assert_flat(device, warm_up, work):

@@ -58,10 +58,14 @@ def _graph(env: Environment, num_envs: int, device: torch.device, seeds: np.ndar
     return Driver(sim, load)
 
 
-def _vector(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray, tensors: bool = False) -> Driver:
+def _vector(
+    env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray, tensors: bool = False
+) -> Driver:
     envs = VectorEnv(env, num_envs, tensors=tensors, device=device)
     envs.reset(seed=seeds)
-    return Driver(envs.sim, lambda tape: replay(envs.step, [envs.from_simulator(actions) for actions in tape]))
+    return Driver(
+        envs.sim, lambda tape: replay(envs.step, [envs.from_simulator(actions) for actions in tape])
+    )
 
 
 def replay(step: Callable[[Any], object], tape: Sequence[Any]) -> Callable[[], object]:
@@ -86,4 +90,8 @@ INTERFACES: dict[str, Callable[[Environment, int, torch.device, np.ndarray], Dri
 
 
 def default_interfaces(device: torch.device) -> list[str]:
-    return ["out", "graph", "new", "vector-tensors", "vector"] if device.type == "cuda" else ["out", "new", "vector"]
+    return (
+        ["out", "graph", "new", "vector-tensors", "vector"]
+        if device.type == "cuda"
+        else ["out", "new", "vector"]
+    )

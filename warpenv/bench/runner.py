@@ -46,7 +46,9 @@ def hardware(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo").read_text().splitlines()
-    model = next((line.partition(": ")[2] for line in info if line.startswith("model name")), platform.machine())
+    model = next(
+        (line.partition(": ")[2] for line in info if line.startswith("model name")), platform.machine()
+    )
     return f"{model}, {torch.get_num_threads()} thread(s)"
 
 
@@ -57,7 +59,9 @@ class _Recorder:
         self.sim = sim = Simulator(timed.env, timed.num_envs, timed.device, timed.autoreset)
         self.step = sim.reset(seeds)
         layout = sim.engine.layout
-        self.passed_bytes = sum(nbytes(leaf) for leaf in layout.inputs + layout.outputs if not leaf.path[0].startswith("final_"))
+        self.passed_bytes = sum(
+            nbytes(leaf) for leaf in layout.inputs + layout.outputs if not leaf.path[0].startswith("final_")
+        )
         length = TAPE_BYTES // (sim.num_envs * sum(map(nbytes, layout.inputs + layout.outputs)))
         self.tape = [sim.inputs.empty() for _ in range(max(2, min(LONGEST_TAPE, length)))]
         self.changed_bytes: list[float] = []
@@ -68,7 +72,10 @@ class _Recorder:
         for actions in self.tape:
             self.sim.step(self.sim.sample_actions(out=actions), out=self.step)
             if before:
-                changed = sum(int((old != new).count_nonzero()) * new.itemsize for old, new in zip(before, state, strict=True))
+                changed = sum(
+                    int((old != new).count_nonzero()) * new.itemsize
+                    for old, new in zip(before, state, strict=True)
+                )
                 self.changed_bytes.append(changed / self.sim.num_envs)
                 before = None
 

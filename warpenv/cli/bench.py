@@ -30,7 +30,9 @@ def _batch_sizes(ctx: click.Context, param: click.Parameter, given: tuple[str, .
 def _cell(key: str, value: object) -> object:
     if not isinstance(value, float):
         return value
-    return f"{value:.0%}" if key.endswith("share") else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return (
+        f"{value:.0%}" if key.endswith("share") else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    )
 
 
 def _table(rows: list[dict[str, Any]], keys: Iterable[str]) -> str:
@@ -44,13 +46,25 @@ def _table(rows: list[dict[str, Any]], keys: Iterable[str]) -> str:
 @click.command()
 @click.argument("env", required=False)
 @_options.settings
-@click.option("--num-envs", "sizes", multiple=True, callback=_batch_sizes, help="Batch sizes, such as 1,64,4096.")
-@click.option("--interface", "interfaces", multiple=True, help="out, graph, new, vector, vector-tensors or an adapter.")
-@click.option("--seconds", type=click.FloatRange(min=0, min_open=True), default=0.5, show_default=True, help="A row.")
+@click.option(
+    "--num-envs", "sizes", multiple=True, callback=_batch_sizes, help="Batch sizes, such as 1,64,4096."
+)
+@click.option(
+    "--interface", "interfaces", multiple=True, help="out, graph, new, vector, vector-tensors or an adapter."
+)
+@click.option(
+    "--seconds", type=click.FloatRange(min=0, min_open=True), default=0.5, show_default=True, help="A row."
+)
 @click.option("--threads", type=click.IntRange(min=1), help="CPU threads; torch's number by default.")
-@click.option("--peers", is_flag=True, help="Also time the other libraries that are installed and have this task.")
-@click.option("--peer-python", type=click.Path(exists=True), help="The Python that the peers are installed for.")
-@click.option("--suite", type=click.Choice(["schema", "train"]), help="Time that part of warpenv, not an environment.")
+@click.option(
+    "--peers", is_flag=True, help="Also time the other libraries that are installed and have this task."
+)
+@click.option(
+    "--peer-python", type=click.Path(exists=True), help="The Python that the peers are installed for."
+)
+@click.option(
+    "--suite", type=click.Choice(["schema", "train"]), help="Time that part of warpenv, not an environment."
+)
 @_options.device
 @_options.seed
 @_options.as_json
@@ -84,7 +98,10 @@ def command(
 
     torch.set_num_threads(threads or torch.get_num_threads())
     target = devices.resolve(device)
-    report: dict[str, Any] = {"hardware": runner.hardware(target), "copy_bytes_per_s": runner.copy_bandwidth(target)}
+    report: dict[str, Any] = {
+        "hardware": runner.hardware(target),
+        "copy_bytes_per_s": runner.copy_bandwidth(target),
+    }
     if env is None:
         rows = importlib.import_module(f"warpenv.bench.{suite}").run(target)
         keys = {key: None for row in rows for key in row}.keys()
@@ -92,7 +109,10 @@ def command(
         environment = resolve(env, **settings)
         sizes = sizes or ([1, 1024, 16384, 65536] if target.type == "cuda" else [1, 64, 1024, 4096])
         jobs = [(name, size) for size in sizes for name in interfaces or default_interfaces(target)]
-        rows = [runner.measure(environment, *job, target, seconds, seed) for job in tqdm(jobs, leave=False, disable=None)]
+        rows = [
+            runner.measure(environment, *job, target, seconds, seed)
+            for job in tqdm(jobs, leave=False, disable=None)
+        ]
         if peers or peer_python:
             from warpenv.bench.peers import run
 
@@ -100,7 +120,9 @@ def command(
         report |= {"env": env, "settings": environment.model_dump(mode="json", exclude_defaults=True)}
         keys = _COLUMNS.keys()
     text = json.dumps({**report, "rows": rows}, indent=1)
-    title = f"{env or suite} on {report['hardware']}; a copy moves {report['copy_bytes_per_s'] / 1e9:,.0f} GB/s"
+    title = (
+        f"{env or suite} on {report['hardware']}; a copy moves {report['copy_bytes_per_s'] / 1e9:,.0f} GB/s"
+    )
     click.echo(text if as_json else f"{title}\n\n{_table(rows, keys)}")
     if out:
         with atomic_path(out) as temporary:

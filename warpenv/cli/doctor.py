@@ -33,7 +33,10 @@ def command(as_json: bool) -> None:
     from warpenv.runtime import cache, devices
 
     missing = devices.missing_for_gpu()
-    back_ends = {"cpu": _try("cpu"), "cuda": {"usable": False, "detail": "\n".join(missing)} if missing else _try("cuda")}
+    back_ends = {
+        "cpu": _try("cpu"),
+        "cuda": {"usable": False, "detail": "\n".join(missing)} if missing else _try("cuda"),
+    }
     if as_json:
         click.echo(json.dumps({**back_ends, "torch": torch.__version__, "cache": str(cache.folder())}))
     else:

@@ -34,7 +34,10 @@ HOST_OPTIMISED = (
     *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
     *("--param=max-completely-peeled-insns=4000", "--param=sra-max-scalarization-size-Ospeed=8192"),
     # `flatten` misses a helper that is called from inside a phase, and one call left there keeps a loop scalar.
-    *(f"--param={limit}=9999" for limit in ("max-inline-insns-auto", "max-inline-insns-single", "inline-unit-growth")),
+    *(
+        f"--param={limit}=9999"
+        for limit in ("max-inline-insns-auto", "max-inline-insns-single", "inline-unit-growth")
+    ),
     *(f"--param={limit}=999999" for limit in ("large-function-insns", "large-stack-frame")),
 )
 HOST_DEBUG = ("-O0", "-g")  # with -Og, gdb cannot stop inside a body that takes `auto`

@@ -265,7 +265,9 @@ class Layout:
 
     def _output(self, path: tuple[str, ...], dtype: DTypeLike, *shape: int) -> str:
         self.outputs.append(Leaf(path, np.dtype(dtype), shape))
-        c_type = "uint8_t" if dtype is bool else C_TYPES[np.dtype(dtype)]  # g++ does not vectorise a cast to bool
+        c_type = (
+            "uint8_t" if dtype is bool else C_TYPES[np.dtype(dtype)]
+        )  # g++ does not vectorise a cast to bool
         return f"Output<{c_type}, {len(self.outputs) - 1}, {_width('.'.join(path), shape)}>"
 
     def _local(self, dtype: DTypeLike, width: int, c_type: str = "") -> str | None:
