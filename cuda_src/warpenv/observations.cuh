@@ -1,5 +1,6 @@
 // Observing: clear the drafts, let the rules write them, and publish observations and masks.
 #pragma once
+#include "warpenv/stacking.cuh"
 
 namespace warpenv {
 
@@ -15,16 +16,7 @@ template <class Part, bool Final, class Rows> WARPENV_FN void clear_draft(Rows r
 template <class Part, bool Final, class Rows> WARPENV_FN void publish_observation(Rows rows) {
   const Tile& tile = rows.tile;
   if constexpr (Part::staged) rows.template publish<Part>([&](int r) { return Replica{tile, r, Final}.frame<Part>(); });
-  if constexpr (Part::stack > 1) {
-    // The history is a ring by t, so a reset has nothing to clear: frames from before t = 0 read as zeros.
-    auto target = Final ? Part::Final::in(tile) : Part::Out::in(tile);
-    auto history = Part::History::in(tile);
-    rows.template nested<Part::width / Part::run, Part::stack, Part::run>([&](int r, int run, int age, int i) {
-      int t = Part::Time::in(tile)(r) - (Part::stack - 1) + age;
-      auto value = history(r, uint32_t(t + Part::stack) % Part::stack * Part::width + run * Part::run + i);
-      target(r, (run * Part::stack + age) * Part::run + i) = t < 0 ? 0 : value;
-    });
-  }
+  if constexpr (Part::stack > 1) publish_stack<Part>(rows, Final ? Part::Final::in(tile) : Part::Out::in(tile));
 }
 
 template <class Group, class Rows> WARPENV_FN void clear_mask(Rows rows) {
