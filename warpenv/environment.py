@@ -94,7 +94,7 @@ class Environment(BaseModel):
         return replace(spec, sizes=sizes, fields=fields, source=spec.source and self._find(Path(spec.source)))
 
     def _find(self, source: Path) -> Path:
-        """A relative path is taken from the folder of the class, then of its bases, then the shipped kernels."""
+        """A relative path is sought beside the class, beside its bases, then among the shipped kernels."""
         classes = [
             cls for cls in type(self).__mro__ if issubclass(cls, Environment) and cls is not Environment
         ]

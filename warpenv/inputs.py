@@ -83,7 +83,8 @@ class Inputs:
             ):
                 if not convert:
                     raise ValueError(
-                        f"{describe(leaf)} must be a contiguous {leaf.dtype} tensor {tuple(shape)} on {self._device}"
+                        f"{describe(leaf)} must be a contiguous {leaf.dtype} tensor "
+                        f"{tuple(shape)} on {self._device}"
                     )
                 tensor = tensors[slot] = self._convert(leaf, shape, tensor)
             flags |= types[tensor.dtype]

@@ -39,7 +39,8 @@ class Snapshot:
     def check_fits(self, layout: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
         if self.layout.get("version") != FORMAT_VERSION:
             raise ValueError(
-                f"the snapshot has format version {self.layout.get('version')}; this warpenv reads {FORMAT_VERSION}"
+                f"the snapshot has format version {self.layout.get('version')}; "
+                f"this warpenv reads {FORMAT_VERSION}"
             )
         theirs, ours = _summary(self.layout, self.tensors), _summary(layout, tensors)
         differences = [

@@ -21,7 +21,7 @@ template <bool All> struct Rows {
   // f(r, i) for each of a replica's `Width` values.
   template <int Width, class F> WARPENV_FN void cells(F f) const {
     if constexpr (!NARROW) Crew::share(Width, [&](int i) { f(0, i); });
-    else Crew::share(32 * Width, [&](uint32_t k) {
+    else if constexpr (Width > 0) Crew::share(32 * Width, [&](uint32_t k) {
       if (k < tile.count * Width && holds(k / Width)) f(k / Width, k % Width);
     });
     Crew::barrier();

@@ -6,8 +6,10 @@ from pathlib import Path
 from warpenv.runtime import compilers
 
 ENTRY = """
-extern "C" void run(warpenv::Data* data, warpenv::Outputs* outputs, warpenv::Call* call, int blocks, int threads) {
-  launch(blocks, threads, [=] { (call->flags & warpenv::SAMPLE ? warpenv_sample : warpenv_run)(*data, *outputs, *call); });
+using warpenv::Call, warpenv::Data, warpenv::Outputs;
+extern "C" void run(Data* data, Outputs* outputs, Call* call, int blocks, int threads) {
+  auto kernel = call->flags & warpenv::SAMPLE ? warpenv_sample : warpenv_run;
+  launch(blocks, threads, [=] { kernel(*data, *outputs, *call); });
 }
 """
 

@@ -95,7 +95,9 @@ def test_a_bad_run_file(tmp_path, text, message):
 
 
 def test_import_and_help_do_not_load_torch():
-    script = "import sys, warpenv.cli; warpenv.cli.main(['--help'], standalone_mode=False); print('torch' in sys.modules)"
+    script = """import sys, warpenv.cli
+warpenv.cli.main(['--help'], standalone_mode=False)
+print('torch' in sys.modules)"""
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "doctor" in printed and printed.endswith("False\n")
 

@@ -203,7 +203,9 @@ class Pooled(Environment):
             code="""
             __device__ void reset(Env& env, Team& team) { team.once([&] { env.total = env.a + env.b[1]; }); }
             __device__ bool step(Env& env, Team& team) { return true; }
-            __device__ void observe(Env& env, Team& team) { team.once([&] { env.agent[0].obs = env.total; }); }""",
+            __device__ void observe(Env& env, Team& team) {
+              team.once([&] { env.agent[0].obs = env.total; });
+            }""",
             groups={"agent": Group(1, Continuous(1), Discrete(1))},
             fields={
                 "a": State(int, pool=[1, 2, 3]),
@@ -224,7 +226,9 @@ class Huge(Environment):
     def declare(self):
         return Spec(
             code="""
-            __device__ void reset(Env& env, Team& team) { team.once([&] { env.bytes[env.bytes.size - 1] = 1; }); }
+            __device__ void reset(Env& env, Team& team) {
+              team.once([&] { env.bytes[env.bytes.size - 1] = 1; });
+            }
             __device__ bool step(Env& env, Team& team) { return false; }
             __device__ void observe(Env& env, Team& team) {}""",
             groups={"agent": Group(1, Continuous(1), Discrete(1))},

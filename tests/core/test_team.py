@@ -23,7 +23,8 @@ __device__ void reset(Env& env, Team& team) {
 __device__ bool step(Env& env, Team& team) {
   auto value = [&](int i) { return env.values[i]; };
   float sum = team.sum(n, value), least = team.min(n, value), most = team.max(n, value);
-  int where = team.argmin(n, value), nowhere = team.argmin(0, value), ids = team.sum(env.everyone, [](auto a) { return a.id; });
+  int where = team.argmin(n, value), nowhere = team.argmin(0, value);
+  int ids = team.sum(env.everyone, [](auto a) { return a.id; });
   bool any = team.any(n, [&](int i) { return value(i) > 2; });
   team.each(4, [&](int bin) { env.bins[bin] = 0; });
   team.each(n, [&](int i) {

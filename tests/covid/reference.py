@@ -86,7 +86,8 @@ class Reference:
         net = self.productivity.sum() - (1 + env.risk_free_interest_rate) * subsidy.sum()
         planner = welfare(
             lost.sum() / self.most.sum(), utility(net / self.most.sum(), eta),
-            fit.planner_health_range, fit.planner_economy_range, fit.planner_health_weight, env.health_priority_scaling_planner,
+            fit.planner_health_range, fit.planner_economy_range, fit.planner_health_weight,
+            env.health_priority_scaling_planner,
         )  # fmt: skip
         return states, planner
 

@@ -25,7 +25,7 @@ class Shown(NamedTuple):
 
 
 class Transfer:
-    """Through the Simulator's own calls. `action_shapes` are the caller's, for each of the simulator's inputs."""
+    """Through the Simulator's own calls. `action_shapes` are the caller's shapes of its inputs."""
 
     def __init__(
         self, sim: Simulator, shown: Sequence[Shown], action_shapes: Sequence[tuple[int, ...]], numpy: bool
@@ -65,7 +65,7 @@ class Transfer:
 
 
 class HostTransfer(Transfer):
-    """For numpy on the CPU: the kernel writes straight into the arrays that are returned, with no torch call."""
+    """For numpy on the CPU: the kernel writes straight into the returned arrays, with no torch call."""
 
     def __init__(
         self, sim: Simulator, shown: Sequence[Shown], action_shapes: Sequence[tuple[int, ...]]

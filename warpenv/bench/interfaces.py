@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from warpenv.adapters.vector import VectorEnv
 from warpenv.environment import Environment
 from warpenv.inputs import ActionDict
 from warpenv.simulator import Simulator
+from warpenv.step import Step
 
 Tape = Sequence[ActionDict]  # the actions of consecutive steps; the runner refills the same tensors
 
@@ -41,10 +43,11 @@ def _new(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarra
 
 
 def _graph(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
-    """One CUDA graph for the whole tape, each step writing its own row of rollout storage, as a trainer does."""
+    """One CUDA graph for the whole tape, each step writing its own row of rollout storage."""
     if device.type != "cuda":
         raise ValueError("the graph interface needs a GPU")
-    sim, graph, storage = Simulator(env, num_envs, device), torch.cuda.CUDAGraph(), []
+    sim, graph = Simulator(env, num_envs, device), torch.cuda.CUDAGraph()
+    storage: list[Step] = []
     sim.reset(seeds)
 
     def load(tape: Tape) -> Callable[[], object]:
@@ -85,7 +88,7 @@ INTERFACES: dict[str, Callable[[Environment, int, torch.device, np.ndarray], Dri
     "graph": _graph,
     "new": _new,
     "vector": _vector,
-    "vector-tensors": lambda *arguments: _vector(*arguments, tensors=True),
+    "vector-tensors": partial(_vector, tensors=True),
 }
 
 

@@ -53,15 +53,12 @@ def hardware(device: torch.device) -> str:
 
 
 class _Recorder:
-    """A twin of the timed simulator that plays ahead of it, so that its actions are legal and cost no time."""
+    """A twin of the timed simulator that plays ahead of it, to draw legal actions at no cost in time."""
 
     def __init__(self, timed: Simulator, seeds: np.ndarray) -> None:
         self.sim = sim = Simulator(timed.env, timed.num_envs, timed.device, timed.autoreset)
         self.step = sim.reset(seeds)
         layout = sim.engine.layout
-        self.passed_bytes = sum(
-            nbytes(leaf) for leaf in layout.inputs + layout.outputs if not leaf.path[0].startswith("final_")
-        )
         length = TAPE_BYTES // (sim.num_envs * sum(map(nbytes, layout.inputs + layout.outputs)))
         self.tape = [sim.inputs.empty() for _ in range(max(2, min(LONGEST_TAPE, length)))]
         self.changed_bytes: list[float] = []
@@ -85,7 +82,7 @@ class _Recorder:
 
     def bytes_per_step(self) -> float:
         """Actions read, outputs written, and each value of the state that changes read and written once."""
-        return self.passed_bytes + 2 * float(np.mean(self.changed_bytes))
+        return self.sim.engine.layout.passed_bytes + 2 * float(np.mean(self.changed_bytes))
 
 
 def measure(

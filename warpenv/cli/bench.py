@@ -24,7 +24,7 @@ _COLUMNS = {
 
 
 def _batch_sizes(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> list[int]:
-    return [click.IntRange(min=1).convert(word, param, ctx) for words in given for word in words.split(",")]
+    return [click.IntRange(min=1)(word, param, ctx) for words in given for word in words.split(",")]
 
 
 def _cell(key: str, value: object) -> object:
@@ -104,7 +104,7 @@ def command(
     }
     if env is None:
         rows = importlib.import_module(f"warpenv.bench.{suite}").run(target)
-        keys = {key: None for row in rows for key in row}.keys()
+        keys = list({key: None for row in rows for key in row})
     else:
         environment = resolve(env, **settings)
         sizes = sizes or ([1, 1024, 16384, 65536] if target.type == "cuda" else [1, 64, 1024, 4096])
@@ -118,7 +118,7 @@ def command(
 
             rows += [row for size in sizes for row in run(environment, size, target, seconds, peer_python)]
         report |= {"env": env, "settings": environment.model_dump(mode="json", exclude_defaults=True)}
-        keys = _COLUMNS.keys()
+        keys = list(_COLUMNS)
     text = json.dumps({**report, "rows": rows}, indent=1)
     title = (
         f"{env or suite} on {report['hardware']}; a copy moves {report['copy_bytes_per_s'] / 1e9:,.0f} GB/s"

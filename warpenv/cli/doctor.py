@@ -33,7 +33,7 @@ def command(as_json: bool) -> None:
     from warpenv.runtime import cache, devices
 
     missing = devices.missing_for_gpu()
-    back_ends = {
+    back_ends: dict[str, dict[str, Any]] = {
         "cpu": _try("cpu"),
         "cuda": {"usable": False, "detail": "\n".join(missing)} if missing else _try("cuda"),
     }

@@ -32,7 +32,8 @@ def fetch(inputs: Iterable[str], suffix: str, build: Callable[[], bytes]) -> Pat
                         temporary.write_bytes(binary + hashlib.sha256(binary).digest())
     except OSError as error:
         raise CompileError(
-            f"cannot write to the kernel cache {path.parent}: {error}. WARPENV_CACHE_DIR names another folder."
+            f"cannot write to the kernel cache {path.parent}: {error}. "
+            "WARPENV_CACHE_DIR names another folder."
         ) from error
     return path
 

@@ -33,7 +33,7 @@ HOST_OPTIMISED = (
     # Branches stay as they were written, so that they turn into vector selects.
     *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
     *("--param=max-completely-peeled-insns=4000", "--param=sra-max-scalarization-size-Ospeed=8192"),
-    # `flatten` misses a helper that is called from inside a phase, and one call left there keeps a loop scalar.
+    # `flatten` misses a helper that is called inside a phase, and one call left there keeps a loop scalar.
     *(
         f"--param={limit}=9999"
         for limit in ("max-inline-insns-auto", "max-inline-insns-single", "inline-unit-growth")
@@ -111,5 +111,5 @@ def host_library(source: str, flags: Sequence[str] = HOST_OPTIMISED) -> Path:
 
 
 def nvcc_report(source: str, arch: str) -> str:
-    """Compile for a GPU such as sm_90, with none present, and return the registers and spills of each kernel."""
+    """Compile for a GPU such as sm_90, with none present, and return each kernel's registers and spills."""
     return compile_text([nvcc(), *NVCC_FLAGS, "--cubin", f"-arch={arch}", "-Xptxas=-v"], source, ".cu")[1]

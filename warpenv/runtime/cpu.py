@@ -6,7 +6,7 @@ import os
 import torch
 
 from warpenv.runtime import compilers
-from warpenv.runtime.layout import Layout, Target, nbytes
+from warpenv.runtime.layout import Layout, Target
 
 BYTES_PER_THREAD = 48 * 1024  # less work than this does not repay waking a thread
 
@@ -21,6 +21,11 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
+def threads_for(work_bytes: int) -> int:
+    useful = work_bytes // BYTES_PER_THREAD
+    return 1 if useful < 2 or _forked else min(useful, torch.get_num_threads())
+
+
 class CpuKernel:
     target: Target = "cpu"
 
@@ -28,11 +33,10 @@ class CpuKernel:
         flags = compilers.HOST_DEBUG if debug else compilers.HOST_OPTIMISED
         self._run = ctypes.CDLL(str(compilers.host_library(source, flags))).warpenv_run
         self._run.restype = None
-        work = num_envs * sum(nbytes(leaf) for leaf in layout.outputs if not leaf.path[0].startswith("final"))
-        self._useful_threads = 1 if debug else min(work // BYTES_PER_THREAD, -(-num_envs // layout.tile_size))
+        alone = debug or num_envs <= layout.tile_size  # one thread keeps printf in order
+        self._work_bytes = 0 if alone else num_envs * layout.passed_bytes
 
     def run(self, data: bytes, outputs: bytes, call: bytes) -> None:
-        alone = self._useful_threads < 2 or _forked
-        self._run(data, outputs, call, 1 if alone else min(self._useful_threads, torch.get_num_threads()))
+        self._run(data, outputs, call, threads_for(self._work_bytes))
 
     sample = run  # the call's flags tell them apart

@@ -41,7 +41,7 @@ def _module(cubin: Path, index: int) -> Any:
 
 @functools.cache
 def _stream_beside(index: int, torch_stream: int) -> tuple[Any, torch.cuda.Stream]:
-    """pycuda cannot launch on torch's side streams, so each gets one of pycuda's that torch can order it with."""
+    """pycuda cannot launch on torch's side streams, so each has one of pycuda's beside it."""
     stream = _in_context(index, lambda: driver.Stream(_NON_BLOCKING))
     return stream, torch.cuda.ExternalStream(stream.handle, index)
 
@@ -64,42 +64,43 @@ def _cubin(source: str, arch: str) -> Path:
     )
 
 
+class Function:
+    """A kernel of `source`, whose arguments are given as their `argument_bytes` packed bytes."""
+
+    def __init__(self, source: str, name: str, argument_bytes: int, device: torch.device) -> None:
+        arch = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+        self._index, self._context = device.index, _context(device.index)
+        module = _module(_cubin(source, arch), device.index)
+        self._function = _in_context(device.index, lambda: module.get_function(name))
+        self._function.prepare([f"{argument_bytes}s"])
+
+    def launch(self, blocks: int, threads: int, *arguments: bytes) -> None:
+        # Triton's way to the current stream: the public call costs as much as the launch.
+        handle = torch._C._cuda_getCurrentRawStream(self._index)
+        stream = None  # torch's default stream is CUDA's own
+        if handle:
+            (stream, ours), current = (
+                _stream_beside(self._index, handle),
+                torch.cuda.current_stream(self._index),
+            )
+            ours.wait_stream(current)
+        self._context.push()
+        try:
+            self._function.prepared_async_call((blocks, 1), (threads, 1, 1), stream, b"".join(arguments))
+        finally:
+            driver.Context.pop()
+            if handle:
+                current.wait_stream(ours)
+
+
 class CudaKernel:
     target: Target = "cuda"
 
     def __init__(self, layout: Layout, source: str, debug: bool, device: torch.device, num_envs: int) -> None:
-        index, arch = device.index, "sm_{}{}".format(*torch.cuda.get_device_capability(device))
-        module = _module(_cubin(source, arch), index)
-        geometry = _context(index), index, (layout.blocks(num_envs), 1), (layout.block_size, 1, 1)
-        argument_bytes = 8 * (3 + len(layout.data) + len(layout.outputs) + 1 + len(layout.inputs))
-
-        def launcher(name: str) -> Callable[[bytes, bytes, bytes], None]:
-            function = _in_context(index, lambda: module.get_function(name))
-            return functools.partial(_launch, function.prepare([f"{argument_bytes}s"]), *geometry)
-
-        self.run, self.sample = launcher("warpenv_run"), launcher("warpenv_sample")
-
-
-def _launch(
-    function: Any,
-    context: Any,
-    index: int,
-    grid: tuple,
-    block: tuple,
-    data: bytes,
-    outputs: bytes,
-    call: bytes,
-) -> None:
-    # Triton's way to the current stream: the public call costs as much as the launch.
-    handle = torch._C._cuda_getCurrentRawStream(index)
-    stream = None  # torch's default stream is CUDA's own
-    if handle:
-        (stream, ours), current = _stream_beside(index, handle), torch.cuda.current_stream(index)
-        ours.wait_stream(current)
-    context.push()
-    try:
-        function.prepared_async_call(grid, block, stream, data + outputs + call)
-    finally:
-        driver.Context.pop()
-        if handle:
-            current.wait_stream(ours)
+        size = 8 * (3 + len(layout.data) + len(layout.outputs) + 1 + len(layout.inputs))
+        self.run, self.sample = (
+            functools.partial(
+                Function(source, name, size, device).launch, layout.blocks(num_envs), layout.block_size
+            )
+            for name in ("warpenv_run", "warpenv_sample")
+        )

@@ -11,7 +11,7 @@ from warpenv.runtime.layout import DataArray, Layout, nbytes
 
 
 def _pitch(num_envs: int) -> int:
-    """Values between rows of an interleaved field: whole cache lines, and no power of two, which would alias."""
+    """Values between an interleaved field's rows: whole lines, and no power of two, which would alias."""
     return (-(-num_envs // 32) | 1) * 32
 
 

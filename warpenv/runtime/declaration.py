@@ -42,7 +42,7 @@ class Field:
 
 
 class State(Field):
-    """Per replica, and written afresh by each reset. With a `pool`, a reset first copies in one of its rows."""
+    """Per replica, and written afresh by each reset, which first copies in a row of any `pool`."""
 
     kind = "state"
 
@@ -148,7 +148,7 @@ class Spec:
         for dim in shape:
             if not isinstance(dim, int) or dim < 1:
                 raise ValueError(
-                    f"field {name!r} has the dimension {dim!r}, which is neither a positive integer nor one of "
-                    f"{', '.join(known)}"
+                    f"field {name!r} has the dimension {dim!r}, which is neither a positive integer "
+                    f"nor one of {', '.join(known)}"
                 )
         return tuple(map(int, shape))

@@ -30,10 +30,7 @@ def generate(layout: Layout, debug: bool) -> str:
             '#include "warpenv/api.cuh"',
             *_Plan(layout).lines,
             "using Env = warpenv::plan::Env;",
-            *(
-                f"constexpr {'bool' if isinstance(size, bool) else 'int'} {cpp.identifier(name)} = {int(size)};"
-                for name, size in layout.spec.sizes.items()
-            ),
+            *(_size(name, size) for name, size in layout.spec.sizes.items()),
             "WARPENV_FN void reset(Env& env, Team& team);",
             "WARPENV_FN bool step(Env& env, Team& team);",
             "WARPENV_FN void observe(Env& env, Team& team);",
@@ -43,7 +40,12 @@ def generate(layout: Layout, debug: bool) -> str:
 
 def _visitor(name: str, calls: Iterable[str]) -> str:
     """A function that calls its argument on each of a list of compile-time things."""
-    return f"template <class F> static WARPENV_FN void {name}(F f) {{ {' '.join(f'f({call});' for call in calls)} }}"
+    body = " ".join(f"f({call});" for call in calls)
+    return f"template <class F> static WARPENV_FN void {name}(F f) {{ {body} }}"
+
+
+def _size(name: str, size: int) -> str:
+    return f"constexpr {'bool' if isinstance(size, bool) else 'int'} {cpp.identifier(name)} = {int(size)};"
 
 
 def _constants(**values: int) -> str:
@@ -219,5 +221,6 @@ class _Plan:
         self.lines += [
             f"using Env = {self._struct('Env', _declared(members), 'Settings')};",
             f"WARPENV_FN Settings settings(const Tile& tile) {{ return {{{_made(settings)}}}; }}",
-            f"WARPENV_FN Env env(Replica at, const Settings& settings) {{ return {{settings, {_made(members)}}}; }}",
+            "WARPENV_FN Env env(Replica at, const Settings& settings) {",
+            f"  return {{settings, {_made(members)}}}; }}",
         ]

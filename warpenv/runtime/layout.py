@@ -144,6 +144,13 @@ class Layout:
     def block_size(self) -> int:
         return max(32, self.team_size) * self.tiles_per_block
 
+    @property
+    def passed_bytes(self) -> int:
+        """The actions that a replica's step reads and the outputs that it always writes."""
+        return sum(
+            nbytes(leaf) for leaf in self.inputs + self.outputs if not leaf.path[0].startswith("final_")
+        )
+
     def blocks(self, num_envs: int) -> int:
         return -(-num_envs // (self.tile_size * self.tiles_per_block))
 

@@ -108,23 +108,13 @@ def _kernel(form: Format, device: torch.device) -> Launch:
 def _host_kernel(source: str, device: torch.device) -> Launch:
     convert = ctypes.CDLL(str(compilers.host_library(source))).warpenv_convert
 
-    def launch(job: bytes, values: int) -> None:
-        useful = 1 if cpu._forked else max(1, 4 * values // cpu.BYTES_PER_THREAD)
-        convert(job, min(useful, torch.get_num_threads()))
-
-    return launch
+    return lambda job, values: convert(job, cpu.threads_for(4 * values))
 
 
 def _gpu_kernel(source: str, device: torch.device) -> Launch:
     from warpenv.runtime import cuda
 
-    index, arch = device.index, "sm_{}{}".format(*torch.cuda.get_device_capability(device))
-    module = cuda._module(cuda._cubin(source, arch), index)
-    function = cuda._in_context(index, lambda: module.get_function("warpenv_convert"))
-    function.prepare([f"{_CONVERSION.size}s"])
-
-    def launch(job: bytes, values: int) -> None:
-        grid = (-(-values // (_BLOCK_SIZE * _VALUES_PER_THREAD)), 1)
-        cuda._launch(function, cuda._context(index), index, grid, (_BLOCK_SIZE, 1, 1), job, b"", b"")
-
-    return launch
+    convert = cuda.Function(source, "warpenv_convert", _CONVERSION.size, device)
+    return lambda job, values: convert.launch(
+        -(-values // (_BLOCK_SIZE * _VALUES_PER_THREAD)), _BLOCK_SIZE, job
+    )
