@@ -18,7 +18,7 @@ settings:
   tag_reward_for_tagger: 10.0
   tag_penalty_for_runner: -10.0
 train:
-  total_steps: 200_000
+  total_steps: 600_000
   rollout_length: 16
   shared_trunk: true
   epochs: 1

@@ -6,7 +6,7 @@ settings:
   grid_length: 100
   tag_penalty_for_runner: 5.0
 train:
-  total_steps: 8_000_000
+  total_steps: 4_000_000
   rollout_length: 16
   hidden: [32, 32]
   epochs: 1
