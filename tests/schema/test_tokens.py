@@ -85,6 +85,7 @@ def test_a_token_from_another_segment_is_refused():
         (lambda: Tokens({"a": Segment(SCORE, swap="b"), "b": SQUARE}), "same kind"),
         (lambda: Tokens(SEGMENTS | {"third": Segment(SCORE, swap="their_score")}), "only with each other"),
         (lambda: Tokens({"a": Alphabet("huge", dict.fromkeys("abcd", Numbers(0, 10**6)))}), "limit"),
+        (lambda: Tokens(SEGMENTS | {"at": Segment(SCORE, (2,), points_into="board")}), "Numbers from 0"),
         (lambda: Numbers(0, 3, signed=True), "low = -high"),
         (lambda: Names("a", "b", swap={"a": "c"}), "pair off"),
         (lambda: And({"tokens": GAME}), "tensor of its own"),
@@ -117,6 +118,28 @@ def test_the_encoder_learns_what_lies_where(device):
         torch.nn.functional.cross_entropy(network(tokens[::7]), target[::7]).backward()
         optimiser.step()
     assert (network(tokens.view(5, -1, 4)).argmax(-1).flatten() == target).all()
+
+
+def test_pointers_carry_what_is_learned_to_other_places(device):
+    pointer = Segment(Alphabet("position", Numbers(0, 8)), (2,), points_into="grid")
+    schema = Tokens({"me": pointer, "you": pointer, "grid": Segment(SCORE, (8, 9))})
+    assert from_json(to_json(schema)) == schema
+    encoder, grid = (
+        TokenEncoder(schema, pooled=2).to(device),
+        np.random.default_rng(0).integers(5, 10, (8, 9)),
+    )
+    with torch.no_grad():
+        encoder.linear.weight[:, : 4 * schema.embedding_size] = 0  # blind to the pointers' own tokens
+
+    def encoded(me, you, cells):
+        return encoder(torch.from_numpy(schema.encode({"me": me, "you": you, "grid": cells})).to(device))
+
+    first = encoded([2, 2], [3, 4], grid)
+    torch.testing.assert_close(first, encoded([4, 3], [5, 5], np.roll(grid, (2, 1), (0, 1))))
+    assert not torch.allclose(first, encoded([4, 3], [5, 5], grid))
+    blank = np.full_like(grid, 5)
+    assert not torch.allclose(encoded([2, 2], [3, 4], blank), encoded([2, 2], [4, 4], blank))
+    assert not torch.allclose(encoded([2, 2], [3, 4], blank), encoded([0, 2], [1, 4], blank))
 
 
 def test_pooling_forgets_places():

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -64,7 +64,7 @@ class SelfPlay:
             )
 
     def draw_opponent(self) -> None:
-        """Call before a rollout. The draws follow from the seed and the iteration, so a resumed run repeats them."""
+        """Call before a rollout. The draws follow from seed and iteration, so a resumed run repeats them."""
         iteration, size = self.trainer.iteration, self.config.pool_size
         rng = np.random.default_rng([self.trainer.seed, iteration])
         earlier, since = divmod(iteration, self.config.save_every)
@@ -95,7 +95,7 @@ def win_rates(
 
     A win is a return above every other agent's. The policy samples its actions.
     """
-    rates = {}
+    rates: Metrics = {}
     for name in against:
         fixed, device = find_policy(env, name), policy.centre.device
         with registry.make(env, games, str(device), "next_step", stack=stack, **fixed.settings) as sim:
@@ -134,7 +134,7 @@ def _play_rows(policy: Policy, step: Step, rows: Tensor, actions: Parts) -> Part
 
     mask = at_rows(step.action_mask[policy.name]) if policy.actions.branches else None
     inputs = Inputs(at_rows(step.obs[policy.name]), rows % policy.agents)
-    chosen = policy.for_simulator(policy.distribution(inputs, mask).draw())
+    chosen: Any = policy.for_simulator(policy.distribution(inputs, mask).draw())
     pairs = (
         [(actions, chosen)]
         if isinstance(actions, Tensor)

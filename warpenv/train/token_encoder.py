@@ -34,11 +34,12 @@ class TokenEncoder(nn.Module):
         self.rows = nn.Parameter(torch.cat(rows))
         self.register_buffer("rows_of_token", _rows_of_token(tokens), persistent=False)
         grids = dict.fromkeys(segment.points_into for _, segment in tokens.segments if segment.points_into)
-        self.pointers = nn.ModuleList(_Pointers(tokens, grid) for grid in grids)
+        pointers = [_Pointers(tokens, grid) for grid in grids]
+        self.pointers = nn.ModuleList(pointers)
         self.sizes = [segment.size for _, segment in tokens.segments]
         self.averaged = [pooled is not None and size > pooled for size in self.sizes]
         width = sum(1 if averaged else size for size, averaged in zip(self.sizes, self.averaged, strict=True))
-        self.sizes.append(sum(pointers.width for pointers in self.pointers))
+        self.sizes.append(sum(each.width for each in pointers))
         self.linear = Linear((width + self.sizes[-1]) * embedding_size, self.output_size, init)
 
     def forward(self, tokens: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class GreedyPlayer(nn.Module):
 
     1. step onto the opponent, if that wins;
     2. paint an unpainted hill cell;
-    3. as the turn's one move, step towards the nearest hill cell that is not its own (any cell, without hills);
+    3. as the turn's one move, step towards the nearest hill cell (or any, without hills) not its own;
     4. paint any unpainted cell, with stamina above 50;
     5. end the turn.
     """

@@ -100,13 +100,13 @@ def read_fields(model: type[FieldsT], log: LogSource) -> FieldsT:
     try:
         if isinstance(log, Mapping):
             return model.model_validate(dict(log))
-        return model.model_validate_json(_read_text(Path(log)))
+        return model.model_validate_json(read_text(Path(log)))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         raise ValueError(f"{'.'.join(map(str, first['loc'])) or 'not a match log'}: {first['msg']}") from None
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     with path.open("rb") as file:
         try:
             with gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file as stream:
