@@ -44,7 +44,9 @@ def test_gdb_stops_on_the_authors_line_and_shows_its_variables():
         "sim.reset(); sim.data['place'] = 7; sim.step(sim.sample_actions())"
     )
     place = broken.line_of("moves").rstrip(":")
-    commands = ["set breakpoint pending on", f"break {place} if i == 3", "run", "print from", "print env.t"]
+    commands = ["set breakpoint pending on", f"break {place} if i == 3", "run"]
+    shown = ["from", "env.t", "herder.index", "env.place._at.first[3 * env.place._at.stride]"]
+    commands += [f"print {expression}" for expression in shown]
     options = [word for command in commands for word in ("-ex", command)]
     done = subprocess.run(
         ["gdb", "-batch", "-nx", *options, "--args", sys.executable, "-c", script],
@@ -53,4 +55,4 @@ def test_gdb_stops_on_the_authors_line_and_shows_its_variables():
     if "ptrace" in done.stderr:
         pytest.skip("gdb may not trace processes here")
     assert place in done.stdout, done.stderr
-    assert "$1 = 7\n$2 = 1\n" in done.stdout, done.stdout + done.stderr
+    assert "$1 = 7\n$2 = 1\n$3 = 3\n$4 = 7\n" in done.stdout, done.stdout + done.stderr

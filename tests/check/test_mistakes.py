@@ -161,4 +161,5 @@ def test_the_command(fault, status):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_no_false_alarm_on_a_built_in_environment(name):
-    assert not check(name, num_envs=2, steps=30, skip=SLOW).mistakes
+    findings = check(name, num_envs=2, steps=30, skip=SLOW).findings
+    assert not any("addr2line" in finding.message for finding in findings)

@@ -10,7 +10,7 @@ from warpenv.files import CUDA_SRC
 from warpenv.runtime.declaration import Spec
 
 Level = Literal["mistake", "advice", "passed", "skipped"]
-_NOT_THE_AUTHORS = (CUDA_SRC / "warpenv", "/usr/include", "/usr/lib/gcc")
+_NOT_THE_AUTHORS = (CUDA_SRC / "warpenv", Path("/usr/include"), Path("/usr/lib/gcc"))
 
 
 @dataclass(frozen=True)

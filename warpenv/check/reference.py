@@ -12,8 +12,8 @@ from warpenv.environment import Environment
 from warpenv.simulator import Simulator
 from warpenv.snapshot import Snapshot
 
-# reference(env, data, actions): one replica's fields before a step, and its actions by group, in numpy.
-# It returns what it expects afterwards: fields by name, and any of a Step's attributes, such as "reward".
+# reference(env, data, actions) gets a replica's fields before a step, and its actions, in numpy.
+# It returns what it expects afterwards: fields by name, and a Step's attributes, such as "reward".
 Reference = Callable[[Environment, dict[str, Any], dict[str, Any]], Mapping[str, Any]]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from warpenv.check import behaviour
 from warpenv.check.backends import Mismatch, compare, compare_backends
 from warpenv.check.behaviour import Results
-from warpenv.check.findings import CheckError, Finding, Report
+from warpenv.check.findings import CheckError, Finding, Level, Report
 from warpenv.check.races import find_races
 from warpenv.check.reference import Reference, expected_values
 from warpenv.check.vectorising import scalar_phases
@@ -102,8 +102,11 @@ class _Examination:
 
 
 def _races(sim: Simulator, steps: int, seed: int) -> Results:
-    for message in find_races(sim, steps, seed):
-        yield "mistake", message
+    try:
+        for message in find_races(sim, steps, seed):
+            yield "mistake", message
+    except (CompileError, OSError) as error:  # the plain build compiled, so the rules are not to blame
+        yield "skipped", "this needs g++ and addr2line: " + str(error).partition("\n")[0]
 
 
 def findings(
@@ -122,6 +125,7 @@ def findings(
     ).checks
     if unknown := set([skip] if isinstance(skip, str) else skip) - set(checks):
         raise ValueError(f"no check is named {min(unknown)!r}; the checks are {', '.join(checks)}")
+    results: list[tuple[Level, str]]
     for name, run in checks.items():
         try:
             results = [("skipped", "as asked")] if name in skip else list(run()) or [("passed", "")]

@@ -13,9 +13,8 @@ def _load_reference(ctx: click.Context, param: click.Parameter, text: str | None
     if text is None:
         return None
     file, _, name = text.partition(":")
-    function = runpy.run_path(click.Path(exists=True, dir_okay=False)(file, param, ctx)).get(
-        name or "reference"
-    )
+    click.Path(exists=True, dir_okay=False).convert(file, param, ctx)
+    function = runpy.run_path(file).get(name or "reference")
     if not callable(function):
         raise click.BadParameter(f"{file} defines no function {name or 'reference'!r}")
     return function
