@@ -30,7 +30,7 @@ class BoundDict(dict[str, Any]):
     def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
         return dict, (dict(self),)
 
-    __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse  # type: ignore[assignment]
+    __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +167,7 @@ class Outputs:
         tensors = []
         for leaf, (shape, dtype) in zip(self.leaves, self._gpu_specs, strict=True):
             try:
-                tensor = reduce(getitem, leaf.path, vars(out))
+                tensor: Any = reduce(getitem, leaf.path, vars(out))
                 fits = (tensor.shape, tensor.dtype, tensor.device) == (shape, dtype, self._device)
             except (KeyError, IndexError, TypeError, AttributeError):
                 fits = False

@@ -103,15 +103,7 @@ print('torch' in sys.modules)"""
 
 
 def test_the_ppo_example_learns(device):
-    command = [
-        sys.executable,
-        ROOT / "examples/ppo.py",
-        "--episodes",
-        "6",
-        "--num-envs",
-        "16",
-        "--device",
-        device,
-    ]
-    returns = [float(x) for x in re.findall(r"planner +(\S+)", subprocess.check_output(command, text=True))]
-    assert len(returns) == 6 and returns[-1] > returns[0] + 15
+    options = f"--episodes 12 --num-envs 16 --device {device}".split()
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/ppo.py", *options], text=True)
+    returns = [float(line.split()[-1]) for line in printed.splitlines()]
+    assert len(returns) == 12 and returns[-1] > returns[0] + 15
