@@ -18,7 +18,7 @@ Reference = Callable[[Environment, dict[str, Any], dict[str, Any]], Mapping[str,
 
 
 def expected_values(sim: Simulator, reference: Reference, start: Snapshot, resetting: bool) -> Values:
-    """The kernel's values, with all that the reference has a view on replaced. `sim` must not reset itself."""
+    """The values that the reference has a view on. `sim` must not reset itself."""
     if resetting:
         return {}
     values = advance(sim, start, resetting)
