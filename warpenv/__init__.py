@@ -44,9 +44,12 @@ def __getattr__(name: str) -> Any:
 
 
 def register(gymnasium_id: str, env: Any) -> None:
-    """Offer `env`, which is anything that `make` takes, to `gymnasium.make_vec`."""
+    """Offer `env`, which is anything that `make` takes, to `gymnasium.make` and `make_vec`."""
     gymnasium.register(
-        gymnasium_id, vector_entry_point="warpenv.adapters.vector:VectorEnv", kwargs={"env": env}
+        gymnasium_id,
+        entry_point="warpenv.adapters.single:SingleEnv",
+        vector_entry_point="warpenv.adapters.vector:VectorEnv",
+        kwargs={"env": env},
     )
 
 

@@ -1,5 +1,6 @@
 """The ways of stepping an environment that the benchmark times."""
 
+import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ import torch
 from warpenv.adapters.vector import VectorEnv
 from warpenv.environment import Environment
 from warpenv.inputs import ActionDict
-from warpenv.simulator import Simulator
+from warpenv.simulator import Autoreset, Simulator
 from warpenv.step import Step
 
 Tape = Sequence[ActionDict]  # the actions of consecutive steps; the runner refills the same tensors
@@ -23,6 +24,7 @@ class Driver:
 
     sim: Simulator
     load: Callable[[Tape], Callable[[], object]]
+    autoreset: Autoreset | None = None  # the mode that the timed loop amounts to, where it resets by itself
 
 
 def _out(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
@@ -83,12 +85,18 @@ def replay(step: Callable[[Any], object], tape: Sequence[Any]) -> Callable[[], o
     return play
 
 
+def _adapter(name: str) -> Callable[..., Driver]:
+    return lambda *arguments: pkgutil.resolve_name(f"warpenv.bench.adapters:{name}")(*arguments)
+
+
 INTERFACES: dict[str, Callable[[Environment, int, torch.device, np.ndarray], Driver]] = {
     "out": _out,
     "graph": _graph,
     "new": _new,
     "vector": _vector,
     "vector-tensors": partial(_vector, tensors=True),
+    "group-tensors": _adapter("group_tensors"),
+    **{name: _adapter(name) for name in ("group", "single", "pettingzoo", "sb3", "torchrl")},
 }
 
 

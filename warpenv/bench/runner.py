@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from warpenv.bench.interfaces import INTERFACES
+from warpenv.bench.interfaces import INTERFACES, Driver
 from warpenv.environment import Environment
 from warpenv.runtime.layout import nbytes
 from warpenv.simulator import Simulator
@@ -55,8 +55,11 @@ def hardware(device: torch.device) -> str:
 class _Recorder:
     """A twin of the timed simulator that plays ahead of it, to draw legal actions at no cost in time."""
 
-    def __init__(self, timed: Simulator, seeds: np.ndarray) -> None:
-        self.sim = sim = Simulator(timed.env, timed.num_envs, timed.device, timed.autoreset)
+    def __init__(self, driver: Driver, seeds: np.ndarray) -> None:
+        timed = driver.sim
+        self.sim = sim = Simulator(
+            timed.env, timed.num_envs, timed.device, driver.autoreset or timed.autoreset
+        )
         self.step = sim.reset(seeds)
         layout = sim.engine.layout
         length = TAPE_BYTES // (sim.num_envs * sum(map(nbytes, layout.inputs + layout.outputs)))
@@ -93,7 +96,7 @@ def measure(
     bandwidth = copy_bandwidth(device)
     seeds = np.arange(num_envs, dtype=np.uint64) + np.uint64(seed)
     driver = INTERFACES[interface](env, num_envs, device, seeds)
-    recorder = _Recorder(driver.sim, seeds)
+    recorder = _Recorder(driver, seeds)
 
     def play() -> tuple[float, float]:
         recorder.refill()

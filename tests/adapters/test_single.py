@@ -1,0 +1,50 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env, data_equivalence
+
+from tests.adapters.arena import Arena
+from warpenv.adapters.single import SingleEnv
+from warpenv.envs import BUILT_IN
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized|not having a spec)")
+
+
+@pytest.mark.parametrize("name", ["cartpole", "covid", "mpe_spread"])
+def test_gymnasium_accepts_a_built_in(name):
+    check_env(gymnasium.make(BUILT_IN[name].gymnasium_id).unwrapped)
+
+
+def test_gymnasium_accepts_groups(device):
+    check_env(SingleEnv(Arena, "rgb_array", device))
+
+
+def test_stable_baselines_accepts_it():
+    pytest.importorskip("stable_baselines3.common.env_checker").check_env(SingleEnv("cartpole"))
+
+
+def test_gymnasiums_own_batching_agrees_with_the_vector_env():
+    ours, theirs = (
+        gymnasium.make_vec("warpenv/CartPole-v1", 3, mode, device="cpu") for mode in (None, "sync")
+    )
+    assert data_equivalence(ours.reset(seed=4)[0], theirs.reset(seed=4)[0], exact=True)
+    episodes = 0
+    for actions in np.random.default_rng(0).integers(2, size=(80, 3)):
+        expected = theirs.step(actions)[:4]
+        for got, wanted in zip(ours.step(actions)[:4], expected, strict=True):
+            np.testing.assert_array_equal(got, wanted)
+        episodes += expected[2].sum()
+    assert episodes > 3
+
+
+def test_an_episode_ends_on_its_last_observation():
+    env, endings = SingleEnv(Arena), set()
+    for seed in range(12):
+        last_step = env.reset(seed=seed)[1]["global_state"][1]
+        for t in range(1, int(min(last_step, 6)) + 1):
+            obs, reward, terminated, truncated, info = env.step(env.action_space.sample())
+            assert (terminated, terminated or truncated) == (t == last_step, t == min(last_step, 6))
+            assert obs["runners"]["observation"]["clock"][1, 0] == t + 1
+            assert reward == pytest.approx(sum(x.sum() for x in info["rewards"].values()), abs=1e-5)
+        endings.add(terminated)
+    assert endings == {True, False}

@@ -1,0 +1,75 @@
+"""A Stable-Baselines3 VecEnv, with the action masks that MaskablePPO asks for."""
+
+from operator import itemgetter
+from typing import Any
+
+import gymnasium
+import numpy as np
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
+
+from warpenv.adapters.group import GroupVectorEnv
+from warpenv.adapters.view import map_leaves, unbatch
+
+
+class SB3VecEnv(VecEnv):
+    """Takes the arguments of a GroupVectorEnv, and has its rows."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self.rows = rows = GroupVectorEnv(*arguments, autoreset_mode="same_step", tensors=False, **options)
+        self.sim, self.others, self.render_mode = rows.sim, rows.others, rows.render_mode
+        if isinstance(rows.single_action_space, gymnasium.spaces.Dict):
+            raise ValueError(
+                f"group {rows.group!r} has both discrete and continuous actions, which SB3 cannot learn"
+            )
+        super().__init__(rows.num_envs, rows.single_observation_space, rows.single_action_space)
+        self.metadata["render_fps"] = rows.metadata["render_fps"]
+        self._actions: np.ndarray | None = None
+        self._masks: np.ndarray | None = None
+
+    def reset(self) -> VecEnvObs:
+        obs, info = self.rows.reset(seed=self._seeds[0])  # SB3's seeds count up from this one
+        self._masks = info.get("action_mask")
+        self._reset_seeds()
+        self._reset_options()
+        return obs
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, terminated, _, info = self.rows.step(self._actions)
+        self._masks, dones = info.get("action_mask"), info["_final_obs"]
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        (ended,) = dones.nonzero()
+        if len(ended):
+            finals = unbatch(map_leaves(itemgetter(ended), info["final_obs"]))
+            for row, final, over in zip(ended.tolist(), finals, terminated[ended].tolist(), strict=True):
+                infos[row] = {"terminal_observation": final, "TimeLimit.truncated": not over}
+        return obs, rewards, dones, infos
+
+    def action_masks(self) -> np.ndarray:
+        """(rows, choices), true = allowed, with the branches joined."""
+        if self._masks is None:
+            raise ValueError("there are no action masks before reset(), or for continuous actions")
+        return self._masks.view(bool)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> Any:
+        if method_name != "action_masks":
+            raise AttributeError(f"the only method of a row is action_masks, got {method_name!r}")
+        masks = self.action_masks()
+        return masks if indices is None else masks[list(self._get_indices(indices))]
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self, attr_name)] * len(list(self._get_indices(indices)))
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise AttributeError(f"a row has no attribute {attr_name!r} to set: change settings through sim.data")
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def get_images(self) -> list[np.ndarray | None]:
+        return list(self.rows.render() or [None] * self.num_envs)
+
+    def close(self) -> None:
+        self.rows.close()

@@ -1,0 +1,167 @@
+"""A TorchRL EnvBase, whose tensors stay on the simulator's device."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium import spaces as gym_spaces
+from tensordict import TensorDict, TensorDictBase
+from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
+from torchrl.envs import EnvBase
+
+from warpenv.adapters import spaces
+from warpenv.adapters.view import map_leaves
+from warpenv.inputs import ActionDict
+from warpenv.registry import EnvironmentLike, make
+from warpenv.runtime import devices, seeding
+from warpenv.runtime.declaration import Group
+from warpenv.runtime.memory import torch_dtype
+from warpenv.step import Step
+
+_FLAGS = ("done", "terminated", "truncated")
+
+
+def _spec(space: Space) -> TensorSpec:
+    if isinstance(space, gym_spaces.Dict):
+        return Composite({name: _spec(part) for name, part in space.items()})
+    if isinstance(space, gym_spaces.Discrete):
+        return Categorical(int(space.n))
+    if isinstance(space, gym_spaces.MultiDiscrete):
+        return MultiCategorical(space.nvec.tolist())
+    assert isinstance(space, gym_spaces.Box)
+    dtype = torch_dtype(np.dtype(space.dtype))
+    if not (space.bounded_below | space.bounded_above).any():
+        return Unbounded(space.shape, dtype=dtype)
+    return Bounded(torch.tensor(space.low), torch.tensor(space.high), space.shape, dtype=dtype)
+
+
+def _observation_specs(group: Group) -> dict[str, TensorSpec]:
+    specs = {"observation": _spec(spaces.observation_space(group.observation, bounds=group.bounds))}
+    if group.masked:
+        specs["action_mask"] = Binary(group.actions.num_choices, dtype=torch.bool)
+    if group.mortal:
+        specs["mask"] = Categorical(2, dtype=torch.bool)
+    return specs
+
+
+def _flag_specs() -> dict[str, TensorSpec]:
+    return {flag: Categorical(2, (1,), dtype=torch.bool) for flag in _FLAGS}
+
+
+class TorchRLEnv(EnvBase):
+    """Each group is a tensordict of batch size (envs, agents). A lone agent's entries are at the root.
+
+    Other keywords go to `make`.
+    """
+
+    def __init__(self, env: EnvironmentLike, num_envs: int | None = None, **options: Any) -> None:
+        # TorchRL does the resets. Under next_step, it may also step on past replicas that have ended.
+        sim = make(env, num_envs, autoreset="next_step", **options)
+        super().__init__(device=sim.device, batch_size=torch.Size([sim.num_envs]))
+        self.sim, self.is_closed = sim, False
+        self.group_map = {name: [f"{name}_{i}" for i in range(g.size)] for name, g in sim.groups.items()}
+        self._lone = sim.spec.num_agents == 1
+        self._seed: int | None = None  # for the next reset
+
+        world = {name: Unbounded(1) for name in sim.spec.metrics}
+        world = {"metrics": Composite(world)} if world else {}
+        if sim.global_state is not None:
+            world["state"] = _spec(spaces.observation_space(sim.global_state))
+        # Only the world's flags decide resets, so the agents' own are declared as observations.
+        flags = {} if self._lone else _flag_specs()
+        self.full_observation_spec = self._composite(lambda g: _observation_specs(g) | flags, world)
+        self.full_action_spec = self._composite(
+            lambda g: {"action": _spec(spaces.action_space(g.actions))}, {}
+        )
+        self.full_reward_spec = self._composite(lambda g: {"reward": Unbounded(1)}, {})
+        self.full_done_spec = Composite(_flag_specs()).to(self.device).expand(sim.num_envs)
+
+    def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
+        """Uniformly random legal actions."""
+        drawn = self.from_simulator(self.sim.sample_actions())
+        return drawn if tensordict is None else tensordict.update(drawn)
+
+    def from_simulator(self, actions: ActionDict) -> TensorDictBase:
+        """A Simulator's actions, in the form that `step` takes."""
+        return self._tensordict({name: {"action": own} for name, own in actions.items()}, {})
+
+    def render(self, replica: int = 0) -> np.ndarray:
+        return self.sim.render(replica)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        super().close(raise_if_closed=raise_if_closed)
+        self.sim.close()
+
+    def to(self, device: Any) -> Self:
+        if devices.resolve(device) != self.device:
+            raise ValueError(
+                f"the simulator is on {self.device} and cannot move: make it with device={device!r}"
+            )
+        return self
+
+    def _set_seed(self, seed: int | None) -> None:
+        self._seed = None if seed is None else seeding.checked(seed)
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
+        mask = None if tensordict is None else tensordict.get("_reset", None)
+        step = self.sim.reset(self._seed, None if mask is None or mask.all() else mask.reshape(-1))
+        self._seed = None
+        return self._show(step, stepped=False)
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        wanted = tensordict.pop("_step", None)
+        if wanted is not None and not (wanted.reshape(-1, 1) | tensordict["done"]).all():
+            raise ValueError("replicas step together: '_step' can leave out only those that are done")
+        actions = {name: self._actions_of(name, tensordict) for name in self.group_map}
+        shown = self._show(self.sim.step(actions), stepped=True)
+        return shown if wanted is None else shown.where(wanted.reshape(-1), self._skip_tensordict(tensordict))
+
+    def _actions_of(self, name: str, tensordict: TensorDictBase) -> Any:
+        action = tensordict["action"].unsqueeze(1) if self._lone else tensordict[name, "action"]
+        return action if isinstance(action, torch.Tensor) else dict(action.items())
+
+    def _show(self, step: Step, stepped: bool) -> TensorDictBase:
+        terminated, truncated = step.terminated.unsqueeze(1), step.truncated.unsqueeze(1)
+        world: dict[str, Any] = {
+            "done": terminated | truncated,
+            "terminated": terminated,
+            "truncated": truncated,
+        }
+        groups = {}
+        for name, group in self.sim.groups.items():
+            own = groups[name] = {"observation": step.obs[name]}
+            if group.masked:
+                own["action_mask"] = step.action_mask[name]
+            if group.mortal:
+                own["mask"] = step.alive[name]
+            if stepped:
+                own["reward"] = step.reward[name].unsqueeze(2)
+            if not self._lone:
+                over = terminated | ~step.alive[name] if stepped and group.mortal else terminated
+                over, cut = (
+                    flag.expand(-1, group.size).unsqueeze(2).contiguous() for flag in (over, truncated)
+                )
+                own |= {"done": over | cut, "terminated": over, "truncated": cut}
+        if self.sim.spec.metrics:
+            world["metrics"] = {name: step.episode[name].unsqueeze(1) for name in self.sim.spec.metrics}
+        if step.global_state is not None:
+            world["state"] = step.global_state
+        return self._tensordict(groups, world)
+
+    def _tensordict(self, groups: dict[str, Any], world: dict[str, Any]) -> TensorDictBase:
+        if self._lone:
+            (own,) = groups.values()
+            return TensorDict(map_leaves(lambda x: x.squeeze(1), own) | world, self.batch_size, self.device)
+        envs, sizes = self.sim.num_envs, self.sim.groups
+        nested = {
+            name: TensorDict(own, (envs, sizes[name].size), self.device) for name, own in groups.items()
+        }
+        return TensorDict(nested | world, self.batch_size, self.device)
+
+    def _composite(self, specs_of: Any, world: dict[str, TensorSpec]) -> Composite:
+        """The spec of a batch, from those of one agent of each group and of one world."""
+        specs = dict(world)
+        for name, group in self.sim.groups.items():
+            specs |= specs_of(group) if self._lone else {name: Composite(specs_of(group)).expand(group.size)}
+        return Composite(specs).to(self.device).expand(self.sim.num_envs)

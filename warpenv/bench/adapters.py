@@ -1,0 +1,120 @@
+"""The adapters as benchmark interfaces. Each is driven as its own library's trainers drive it."""
+
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+from warpenv.adapters.group import GroupPolicy, GroupVectorEnv
+from warpenv.adapters.single import SingleEnv
+from warpenv.adapters.view import map_leaves, unbatch
+from warpenv.bench.interfaces import Driver, Tape, replay
+from warpenv.environment import Environment
+from warpenv.inputs import ActionDict
+
+
+class _Cast:
+    """The largest group has the rows, and the other groups' policies read their actions off the tape."""
+
+    def __init__(self, env: Environment) -> None:
+        groups = env.declare().groups
+        self.group = max(groups, key=lambda name: groups[name].size)
+        self.now: ActionDict = {}
+        self.others = {name: self._reader(name) for name in groups if name != self.group}
+
+    def _reader(self, name: str) -> GroupPolicy:
+        return lambda step: self.now[name]
+
+    def load(self, rows: GroupVectorEnv, step: Callable[[Any], object], tape: Tape) -> Callable[[], object]:
+        def play(entry: tuple[ActionDict, Any]) -> object:
+            self.now, own = entry
+            return step(own)
+
+        return replay(play, [(actions, rows.from_simulator(actions)) for actions in tape])
+
+
+def _one_world(actions: ActionDict) -> ActionDict:
+    return map_leaves(lambda part: part[0].cpu().numpy(), actions)
+
+
+def _only_seed(seeds: np.ndarray) -> int:
+    if len(seeds) != 1:
+        raise ValueError("the single and pettingzoo interfaces hold one replica: pass --num-envs 1")
+    return int(seeds[0])
+
+
+def group(
+    env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray, tensors: bool = False
+) -> Driver:
+    cast = _Cast(env)
+    envs = GroupVectorEnv(env, cast.group, cast.others, num_envs, tensors=tensors, device=device)
+    envs.reset(seed=seeds)
+    return Driver(envs.sim, lambda tape: cast.load(envs, envs.step, tape))
+
+
+def group_tensors(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    return group(env, num_envs, device, seeds, tensors=True)
+
+
+def sb3(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    from warpenv.adapters.sb3 import SB3VecEnv
+
+    cast = _Cast(env)
+    envs = SB3VecEnv(env, cast.group, cast.others, num_envs, device=device)
+    envs.seed(int(seeds[0]))
+    envs.reset()
+    return Driver(envs.sim, lambda tape: cast.load(envs.rows, envs.step, tape))
+
+
+def single(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    world = SingleEnv(env, device=str(device))
+    world.reset(seed=_only_seed(seeds))
+
+    def shaped(actions: ActionDict) -> Any:
+        if world.sim.spec.num_agents > 1:
+            return _one_world(actions)
+        (own,) = _one_world(actions).values()
+        return map_leaves(itemgetter(0), own)
+
+    def step(action: Any) -> object:
+        result = world.step(action)
+        return world.reset() if result[2] or result[3] else result
+
+    return Driver(world.sim, lambda tape: replay(step, list(map(shaped, tape))), "same_step")
+
+
+def pettingzoo(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    from warpenv.adapters.pettingzoo import ParallelEnv
+
+    world = ParallelEnv(env, device=str(device))
+    world.reset(_only_seed(seeds))
+
+    def shaped(actions: ActionDict) -> dict[str, Any]:
+        return {
+            agent: action
+            for name, own in _one_world(actions).items()
+            for agent, action in zip(world.group_map[name], unbatch(own), strict=True)
+        }
+
+    def step(actions: dict[str, Any]) -> object:
+        result = world.step(actions)
+        return result if world.agents else world.reset()
+
+    return Driver(world.sim, lambda tape: replay(step, list(map(shaped, tape))), "same_step")
+
+
+def torchrl(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    from warpenv.adapters.torchrl import TorchRLEnv
+
+    envs = TorchRLEnv(env, num_envs, device=device)
+    state = envs.reset()
+    envs.sim.reset(seeds)  # TorchRL has no seed for each replica
+
+    def step(actions: Any) -> object:
+        nonlocal state
+        result, state = envs.step_and_maybe_reset(state.update(actions))
+        return result
+
+    return Driver(envs.sim, lambda tape: replay(step, list(map(envs.from_simulator, tape))), "same_step")
