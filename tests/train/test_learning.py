@@ -58,17 +58,9 @@ def test_an_embedding_tells_the_agents_apart(device):
 @pytest.mark.parametrize("period", [1, 10])
 def test_a_reward_later_than_one_rollout_is_learned(device, period):
     env = Game(length=10, bribe=0.3, prize=1, period=period, forbid_two=True)
-    trainer = trained(
-        env,
-        device,
-        rollout_length=3,
-        iterations=120,
-        num_envs=128,
-        epochs=1,
-        gamma=1,
-        learning_rate=0.02,
-        entropy_weight=[0.5, 0],
-    )
+    # The entropy keeps both openings in play until the critic has carried the prize back to the first.
+    options = {"entropy_weight": 0.3, "normalise_advantages": False, "gamma": 1, "learning_rate": [0.02, 0]}
+    trainer = trained(env, device, rollout_length=3, iterations=120, epochs=1, **options)
     assert (greedy_returns(trainer)["pair"] == 1).all()
 
 
@@ -184,6 +176,7 @@ def test_a_seed_fixes_the_run_whatever_else_draws():
         ({"rival": {"mode": "constant", "action": 3}}, "choices 0 to 2, got 3"),
         ({"rival": {"mode": "scripted"}}, "go together"),
         ({"pair": {"model": "nowhere:Model"}}, "cannot import 'nowhere:Model'"),
+        ({"pair": {"minibatches": 513}}, "512 samples of 'pair'"),
         (ALONE | {"pair": {"mode": "random"}}, "no group is left"),
     ],
 )

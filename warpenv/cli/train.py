@@ -54,7 +54,7 @@ def command(
         raise SystemExit(INTERRUPTED) from None
     if not trainer.leads:
         return
-    means = json_ready(trainer.episode_means())
+    means = trainer.episode_means()
     returns = {name: means[key] for name in trainer.sim.groups if (key := f"return/{name}") in means}
     rates = trainer.self_play.latest if trainer.self_play else {}
     if as_json:
@@ -64,7 +64,7 @@ def command(
             "num_envs": trainer.num_envs,
             "seconds": trainer.seconds,
         }
-        click.echo(json.dumps(result | {"mean_return": returns} | rates))
+        click.echo(json.dumps(result | {"mean_return": json_ready(returns)} | rates))
         return
     click.echo(
         f"Trained for {trainer.steps:,} steps of {trainer.num_envs:,} replicas in {trainer.seconds:.1f} s."

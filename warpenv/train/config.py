@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+Width = Annotated[int, Field(ge=1, le=16_384)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 # One value, or several that are spread evenly over the run and joined by straight lines.
 Schedule = Annotated[
@@ -45,10 +46,10 @@ class NetworkConfig(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    hidden: tuple[PositiveInt, ...] = (64, 64)  # widths of the hidden layers
+    hidden: tuple[Width, ...] = (64, 64)  # widths of the hidden layers
     activation: Literal["tanh", "relu"] = "tanh"
     shared_trunk: bool = False  # actor and critic share the encoder and hidden layers
-    agent_embedding: NonNegativeInt = 0  # width of an embedding of the agent's index
+    agent_embedding: Width | Literal[0] = 0  # width of an embedding of the agent's index
     central_critic: bool = False  # the critic also sees the whole replica
     normalise_observations: bool = True
     normalise_values: bool = True
@@ -115,7 +116,7 @@ class SelfPlayConfig(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    past_share: Fraction = Field(0.5, description="Share of the replicas in which the opponent is a past one.")
+    past_share: Fraction = Field(0.5, description="Share of the replicas with a past opponent.")
     pool_size: Annotated[int, Field(ge=1, le=1024)] = Field(16, description="Checkpoints kept.")
     save_every: PositiveInt = Field(10, description="Iterations between additions to the pool.")
     against: tuple[str, ...] = Field(("random",), description="Fixed policies to measure win rates against.")

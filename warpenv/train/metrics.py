@@ -36,7 +36,9 @@ class MetricsLog:
         with atomic_path(lines) as path:
             path.write_text("".join(json.dumps(record) + "\n" for record in kept), encoding="utf-8")
         self._lines = lines.open("a", encoding="utf-8", buffering=1)
-        self._events = SummaryWriter(str(events), purge_step=steps + 1 if steps else None, max_queue=1000)
+        self._events = SummaryWriter(
+            str(events), purge_step=steps + 1 if steps else None, max_queue=1000, flush_secs=10
+        )
 
     def write(self, metrics: Metrics) -> None:
         self._lines.write(json.dumps({"version": FORMAT_VERSION} | json_ready(metrics)) + "\n")

@@ -1,9 +1,9 @@
 """Who plays each group: a policy that is new or loaded, or something fixed."""
 
-import pkgutil
 from collections.abc import Callable
 from typing import Any
 
+from warpenv import registry
 from warpenv.policies import _constant_player
 from warpenv.schema.serialization import pack
 from warpenv.simulator import Simulator
@@ -14,9 +14,12 @@ from warpenv.train.rollout import Player
 
 
 def imported(name: str) -> Callable[..., Any]:
-    """The function or class that `module:name` stands for."""
+    """The function or class that `module:name` or `file.py:name` stands for."""
+    module, _, attribute = name.rpartition(":")
+    if not module:
+        raise ValueError(f"expected module:name or file.py:name, got {name!r}")
     try:
-        return pkgutil.resolve_name(name)
+        return getattr(registry._import(module), attribute)
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(f"cannot import {name!r}: {error}") from error
 

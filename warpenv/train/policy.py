@@ -92,7 +92,7 @@ class Normaliser(nn.Module):
 
 
 class _Choices(MaskedMultiCategorical):
-    """In a form that torch.compile fuses: a running sum or a `cached_property` would split its kernel."""
+    """Draws without a running sum where that lets torch.compile make one kernel of them."""
 
     def draw(self) -> Tensor:
         if not torch.compiler.is_compiling():
@@ -101,10 +101,6 @@ class _Choices(MaskedMultiCategorical):
         uniforms = (torch.rand_like(run).clamp(1e-30, 1 - 2**-24) for run in self._logits)
         runs = zip(self._logits, uniforms, strict=True)
         return self._as_actions([(run - (-uniform.log()).log()).argmax(0) for run, uniform in runs])
-
-    @property
-    def _log_probs(self) -> list[Tensor]:
-        return [run.log_softmax(0) for run in self._logits]
 
 
 class ActionDistribution:

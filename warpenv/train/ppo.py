@@ -43,6 +43,10 @@ class Learner:
 
         times, envs, agents = experience.alive.shape
         self.width, self.size = envs * agents, (times - 1) * envs * agents  # rows of a step, of a rollout
+        if self.minibatches > self.size:
+            raise ValueError(
+                f"{self.size} samples of {self.policy.name!r} cannot make {self.minibatches} minibatches"
+            )
         device = experience.alive.device
         self.last_rows = torch.arange(self.size, self.size + self.width, device=device)
         self.all_rows = self._whole_minibatches(torch.arange(self.size, device=device))
