@@ -23,7 +23,8 @@ def main(updates: int) -> None:
     torch.manual_seed(0)
     others = {"planner": generous_planner}
     envs = GroupVectorEnv("covid", "states", others, num_envs=8, autoreset_mode="same_step", tensors=True)
-    policy = torch.nn.LazyLinear(int(envs.single_action_space.n), device=envs.sim.device)
+    (size,) = envs.single_observation_space.shape
+    policy = torch.nn.Linear(size, int(envs.single_action_space.n), device=envs.sim.device)
     optimiser = torch.optim.Adam(policy.parameters(), 1e-2)
     for update in range(updates):
         obs, info = envs.reset(seed=update * envs.num_envs)

@@ -63,7 +63,8 @@ class ParallelEnv(pettingzoo.ParallelEnv, EzPickle):
         self.metadata = {"name": type(sim.env).__name__, **render_metadata(sim.env, render_mode)}
         self.group_map = {name: [f"{name}_{i}" for i in range(g.size)] for name, g in sim.groups.items()}
         groups = {agent: sim.groups[name] for name, agents in self.group_map.items() for agent in agents}
-        self.possible_agents, self.agents = list(groups), []
+        self.possible_agents = list(groups)
+        self.agents: list[str] = []
         self.observation_spaces = {
             agent: spaces.observation_space(g.observation, bounds=g.bounds) for agent, g in groups.items()
         }
@@ -157,7 +158,9 @@ class ParallelEnv(pettingzoo.ParallelEnv, EzPickle):
 
     def _by_agent(self, reported: list[str]) -> tuple[dict, dict, dict]:
         """Observations, rewards and infos."""
-        obs, rewards, infos = {}, {}, {}
+        obs: dict[str, Any] = {}
+        rewards: dict[str, float] = {}
+        infos: dict[str, dict[str, Any]] = {}
         for name, agents in self.group_map.items():
             shown = self._shown["groups"][name]
             obs.update(zip(agents, unbatch(shown["obs"]), strict=True))

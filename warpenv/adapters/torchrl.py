@@ -86,6 +86,11 @@ class TorchRLEnv(EnvBase):
         """A Simulator's actions, in the form that `step` takes."""
         return self._tensordict({name: {"action": own} for name, own in actions.items()}, {})
 
+    def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        # A partial reset shows every replica, which saves TorchRL's merge of old rows and new ones.
+        done = tensordict.get("done", None)
+        return tensordict.update(self._restart(done)) if done is not None and done.any() else tensordict
+
     def render(self, replica: int = 0) -> np.ndarray:
         return self.sim.render(replica)
 
@@ -105,7 +110,10 @@ class TorchRLEnv(EnvBase):
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
         mask = None if tensordict is None else tensordict.get("_reset", None)
-        step = self.sim.reset(self._seed, None if mask is None or mask.all() else mask.reshape(-1))
+        return self._restart(None if mask is None or mask.all() else mask)  # the first reset takes no mask
+
+    def _restart(self, mask: torch.Tensor | None) -> TensorDictBase:
+        step = self.sim.reset(self._seed, None if mask is None else mask.reshape(-1))
         self._seed = None
         return self._show(step, stepped=False)
 
