@@ -12,11 +12,11 @@ from warpenv.adapters.pettingzoo import ParallelEnv
 
 
 @click.command(help=__doc__)
-@click.option("--steps", default=200_000, show_default=True, help="Agent steps to train for.")
+@click.option("--steps", default=400_000, show_default=True, help="Agent steps to train for.")
 def main(steps: int) -> None:
     rows = supersuit.pettingzoo_env_to_vec_env_v1(ParallelEnv("mpe_spread"))
-    envs = supersuit.concat_vec_envs_v1(rows, 4, base_class="stable_baselines3")
-    model = PPO("MlpPolicy", VecMonitor(envs), n_steps=50, batch_size=300).learn(steps)
+    envs = supersuit.concat_vec_envs_v1(rows, 8, base_class="stable_baselines3")
+    model = PPO("MlpPolicy", VecMonitor(envs), 2e-3, n_steps=100, batch_size=600, gamma=0.9).learn(steps)
     returns = [episode["r"] for episode in model.ep_info_buffer]
     print(f"mean return: {sum(returns) / len(returns):.1f}")
 

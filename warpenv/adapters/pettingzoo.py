@@ -156,7 +156,7 @@ class ParallelEnv(pettingzoo.ParallelEnv, EzPickle):
             )
         return new
 
-    def _by_agent(self, reported: list[str]) -> tuple[dict, dict, dict]:
+    def _by_agent(self, reported: list[str]) -> tuple[dict, ...]:
         """Observations, rewards and infos."""
         obs: dict[str, Any] = {}
         rewards: dict[str, float] = {}
@@ -176,8 +176,7 @@ class ParallelEnv(pettingzoo.ParallelEnv, EzPickle):
                 for info, alive in zip(own, shown["alive"].tolist(), strict=True):
                     info["alive"] = alive
             infos.update(zip(agents, own, strict=True))
-        if len(reported) < len(obs):
-            obs, rewards, infos = (
-                {agent: each[agent] for agent in reported} for each in (obs, rewards, infos)
-            )
-        return obs, rewards, infos
+        tables: tuple[dict, ...] = obs, rewards, infos
+        if len(reported) == len(obs):
+            return tables
+        return tuple({agent: table[agent] for agent in reported} for table in tables)
