@@ -26,8 +26,13 @@ template <int MostChoices> struct BranchMask {
     // Items of one phase may write different choices of one word.
 #if WARPENV_GPU && WARPENV_TEAM_SIZE > 1
     allowed ? atomicOr(&word, bit) : atomicAnd(&word, ~bit);
+#elif WARPENV_GPU
+    word = allowed ? word | bit : word & ~bit;
 #else
-    uint32_t found = ONE_WORD ? word : *(volatile uint32_t*)&word;
+    // Volatile keeps such a phase scalar. Lanes that all name one choice cannot undo each other's work.
+    uint32_t found;
+    if (NARROW || __builtin_constant_p(choice.value)) found = word;
+    else found = *(volatile uint32_t*)&word;
     word = allowed ? found | bit : found & ~bit;
 #endif
   }

@@ -34,7 +34,11 @@ struct int2 { int x, y; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline int2 make_int2(int x, int y) { return {x, y}; }
 #else
+#if WARPENV_DEBUG
 #define WARPENV_COLD __noinline__
+#else
+#define WARPENV_COLD __forceinline__  // a call would make the kernel spill registers around it
+#endif
 #define WARPENV_UNROLL _Pragma("unroll")
 #endif
 
@@ -61,7 +65,9 @@ WARPENV_FN int atomic_max(int& target, int value) { return atomicMax(&target, va
 #else
 template <class Update> WARPENV_FN int update_in_order(int& target, Update update) {
   // Lanes of one vector could collide, and volatile keeps the phase scalar. A narrow team's lanes cannot.
-  int found = NARROW ? target : *(volatile int*)&target;
+  int found;
+  if constexpr (NARROW) found = target;
+  else found = *(volatile int*)&target;
   target = update(found);
   return found;
 }

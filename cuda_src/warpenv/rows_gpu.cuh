@@ -9,12 +9,12 @@ template <bool All> struct Rows {
   const Tile& tile;
   uint32_t chosen;
 
-  WARPENV_FN bool holds(int r) const { return All || chosen >> r & 1; }
+  WARPENV_FN bool includes(int r) const { return All || chosen >> r & 1; }
 
   // f(r) on the members of r's team.
   template <class F> WARPENV_FN void teams(F f) const {
     if constexpr (!NARROW) f(0);
-    else if (Crew::rank() < tile.count && holds(Crew::rank())) f(Crew::rank());
+    else if (Crew::rank() < tile.count && includes(Crew::rank())) f(Crew::rank());
     Crew::barrier();
   }
 
@@ -22,7 +22,7 @@ template <bool All> struct Rows {
   template <int Width, class F> WARPENV_FN void cells(F f) const {
     if constexpr (!NARROW) Crew::share(Width, [&](int i) { f(0, i); });
     else if constexpr (Width > 0) Crew::share(32 * Width, [&](uint32_t k) {
-      if (k < tile.count * Width && holds(k / Width)) f(k / Width, k % Width);
+      if (k < tile.count * Width && includes(k / Width)) f(k / Width, k % Width);
     });
     Crew::barrier();
   }
@@ -31,17 +31,22 @@ template <bool All> struct Rows {
     cells<A * B * C>([&](int r, uint32_t i) { f(r, i / (B * C), i / C % B, i % C); });
   }
 
+  // report(r, i) where holds(r, i) does not. The first pass has no branch, so its loads overlap.
   template <int Width, class Holds, class Report> WARPENV_FN void verify(Holds holds, Report report) const {
-    cells<Width>([&](int r, int i) {
-      if (!holds(r, i)) report(r, i);
-    });
+    bool broken = false;
+    cells<Width>([&](int r, int i) { broken |= !holds(r, i); });
+    if (!broken) return;
+#pragma unroll 1
+    for (int k = Crew::rank(); k < tile.count * Width; k += Crew::SIZE)
+      if (includes(k / Width) && !holds(k / Width, k % Width)) report(k / Width, k % Width);
   }
 
   // For an array whose rows are adjacent, or a staged one: the whole tile's values are then one stretch.
   template <int Width, class T> WARPENV_FN void fill(Grid<T> grid, T value) const {
     bool staged = NARROW && grid.stride != 1;
-    if (All && (!staged || grid.stride == WARPENV_WORK_PITCH))
-      fill_stretch(grid.first, Width * (staged ? WARPENV_WORK_PITCH : NARROW ? tile.count : 1), value);
+    constexpr bool LONG = Width * WARPENV_TILE_SIZE > 4 * Crew::SIZE && sizeof(T) <= 4;
+    if (All && LONG && (!staged || grid.stride == WARPENV_WORK_PITCH))
+      fill_stretch(grid.first, Width * (staged ? WARPENV_WORK_PITCH : tile.count), value);
     else cells<Width>([&](int r, int i) { grid(r, i) = value; });
   }
 
@@ -61,12 +66,15 @@ template <bool All> struct Rows {
   // Sixteen bytes a store, apart from the ragged ends.
   template <class T> static WARPENV_FN void fill_stretch(T* first, int count, T value) {
     constexpr int PER_STORE = 16 / sizeof(T);
-    struct alignas(16) Pack { T values[PER_STORE]; } pack;
-    for (T& slot : pack.values) slot = value;
+    T repeated[PER_STORE];
+    for (T& slot : repeated) slot = value;
+    uint4 pack;
+    memcpy(&pack, repeated, 16);
     int head = min(count, int((0 - uintptr_t(first)) % 16 / sizeof(T))), packs = (count - head) / PER_STORE;
     int tail = head + packs * PER_STORE + Crew::rank();
     if (Crew::rank() < head) first[Crew::rank()] = value;
-    for (int i = Crew::rank(); i < packs; i += Crew::SIZE) ((Pack*)(first + head))[i] = pack;
+#pragma unroll 1
+    for (int i = Crew::rank(); i < packs; i += Crew::SIZE) ((uint4*)(first + head))[i] = pack;
     if (tail < count) first[tail] = value;
     Crew::barrier();
   }

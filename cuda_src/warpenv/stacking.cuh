@@ -106,7 +106,7 @@ template <class Part, class Rows, class T> WARPENV_FN void publish_stack(Rows ro
     constexpr int OLDER = (Part::stack - 1) * Part::width;
     auto history = Part::History::in(tile);
 #if WARPENV_GPU
-    where(tile, [&](int r) { return rows.holds(r) && Part::Time::in(tile)(r) == 0; }, [&](auto starting) {
+    where(tile, [&](int r) { return rows.includes(r) && Part::Time::in(tile)(r) == 0; }, [&](auto starting) {
       if constexpr (NARROW) starting.template cells<OLDER>([&](int r, int i) { history(r, Part::width + i) = 0; });
       else starting.template fill<OLDER>(Grid<T>{history.row(0) + Part::width, 0, 1}, T(0));
     });

@@ -13,6 +13,7 @@
 static thread_local struct { unsigned x; } threadIdx, blockIdx;
 static pthread_barrier_t block_barrier, warp_barriers[32];
 static int exchanged[1024];
+struct __attribute__((aligned(16), may_alias)) uint4 { unsigned x, y, z, w; };
 
 inline void __syncthreads() { pthread_barrier_wait(&block_barrier); }
 inline void __syncwarp() { pthread_barrier_wait(&warp_barriers[threadIdx.x / 32]); }
@@ -26,6 +27,9 @@ template <class Read> int exchange(int mine, Read read) {
 }
 inline int __shfl_xor_sync(unsigned, int value, int distance) {
   return exchange(value, [=](int* warp) { return warp[threadIdx.x % 32 ^ distance]; });
+}
+inline int __shfl_sync(unsigned, int value, int lane) {
+  return exchange(value, [=](int* warp) { return warp[lane]; });
 }
 inline unsigned __ballot_sync(unsigned, bool vote) {
   return exchange(vote, [](int* warp) {
