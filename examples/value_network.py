@@ -64,22 +64,24 @@ def main(file: str, steps: int, seed: int) -> None:
         logits = [model(tokens[batch]) for batch in torch.from_numpy(frames).split(BATCH_SIZE)]
         return log_loss(torch.cat(logits), labels[frames]).item()
 
-    optimiser = torch.optim.AdamW(model.parameters(), lr=3e-3, weight_decay=0.1)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-3, weight_decay=0.1)
     validation = rng.permutation(validation)[:2048]
-    best_loss, best_weights = loss_on(validation), copy.deepcopy(model.state_dict())
+    best_step, best_loss, best_weights = 0, loss_on(validation), copy.deepcopy(model.state_dict())
     for step in range(1, steps + 1):
         batch = rng.choice(train, BATCH_SIZE)
         optimiser.zero_grad()
         log_loss(model(tokens[batch]), labels[batch]).backward()
         optimiser.step()
         if step % max(steps // 20, 1) == 0 and (loss := loss_on(validation)) < best_loss:
-            best_loss, best_weights = loss, copy.deepcopy(model.state_dict())
+            best_step, best_loss, best_weights = step, loss, copy.deepcopy(model.state_dict())
     model.load_state_dict(best_weights)
 
     constant = log_loss(labels[train].mean().logit(eps=0.01).expand(len(test)), labels[test])
     print(
         f"{len(set(match[train]))} matches trained on, {len(set(match[test]))} held out ({len(test)} frames)"
     )
+    if best_step == 0:
+        print("Training never helped on the validation matches, so the untrained network is kept. Add more.")
     print(f"held-out log loss, value network: {loss_on(test):.4f}")
     print(f"held-out log loss, constant guess (training win rate): {constant:.4f}")
     print(f"held-out log loss, constant guess (one half): {np.log(2):.4f}")

@@ -19,7 +19,7 @@ from warpenv.envs.paint.tokenizer import tokenize_match
 
 
 def run(paths: Iterable[str | Path], repeats: int = 5) -> list[dict[str, Any]]:
-    """A row for each case, from the best of `repeats` passes over the logs that the compact layout can hold."""
+    """A row for each case, from the best of `repeats` passes over the usable logs."""
     logs = find_logs(paths)
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "tokens.npz")
