@@ -25,6 +25,6 @@ def test_it_learns_a_planted_rule(tmp_path):
         planted = {f"p{winner}_max_stamina": [300] * len(log["p1_loc"]), "result": f"PLAYER_{winner}"}
         (tmp_path / f"{number}.json").write_text(json.dumps(log | planted))
     tokenize_logs(tmp_path, tmp_path / "matches.npz")
-    result = CliRunner().invoke(EXAMPLE["main"], [str(tmp_path / "matches.npz"), "--steps", "20"])
+    result = CliRunner().invoke(EXAMPLE["main"], [str(tmp_path / "matches.npz"), "--steps", "50"])
     network, *constants = map(float, re.findall(r": (\d\.\d+)", result.output))
     assert network < 0.5 * min(constants)
