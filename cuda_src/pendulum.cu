@@ -10,10 +10,10 @@ __device__ void reset(Env& env, Team& team) {
 
 __device__ bool step(Env& env, Team& team) {
   team.each(env.agent, [&](auto agent) {
-    // Wrapping keeps the angle's precision however often the rod goes round.
+    // Wrapping keeps the angle's precision however often the rod goes round, and the quick sine's too.
     float angle = wrap_angle(env.angle), velocity = env.angular_velocity, torque = agent.action;
     agent.reward = -(angle * angle + 0.1f * velocity * velocity + 0.001f * torque * torque);
-    float acceleration = 1.5f * env.g / env.length * sinf(angle) + 3 / (env.mass * env.length * env.length) * torque;
+    float acceleration = 1.5f * env.g / env.length * __sinf(angle) + 3 / (env.mass * env.length * env.length) * torque;
     velocity = clamp(velocity + env.seconds_per_step * acceleration, -env.max_speed, env.max_speed);
     env.angle = angle + env.seconds_per_step * velocity;
     env.angular_velocity = velocity;
@@ -22,9 +22,5 @@ __device__ bool step(Env& env, Team& team) {
 }
 
 __device__ void observe(Env& env, Team& team) {
-  team.each(env.agent, [&](auto agent) {
-    float sine, cosine;
-    sincosf(env.angle, &sine, &cosine);
-    agent.obs.set(cosine, sine, env.angular_velocity);
-  });
+  team.each(env.agent, [&](auto agent) { agent.obs.set(__cosf(env.angle), __sinf(env.angle), env.angular_velocity); });
 }
