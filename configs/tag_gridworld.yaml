@@ -14,3 +14,6 @@ train:
   gamma: 0.98
   learning_rate: [5e-3, 0]
   entropy_weight: [0.02, 0]
+  groups:
+    # They start too far away to meet the runner, and normalising would make a signal of the critic's noise.
+    taggers: {normalise_advantages: false, normalise_values: false}

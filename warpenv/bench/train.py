@@ -187,7 +187,7 @@ def covid_comparison(device: str | torch.device, data: Path | None = None) -> It
 
 
 def shipped_configs(
-    device: str | torch.device, names: Iterable[str], curves: Path | None = None
+    device: str | torch.device, names: Iterable[str], curves: Path | None = None, seed: int = 0
 ) -> Iterator[Row]:
     """Train each config, then play each trained group, and random play in its place, against random others.
 
@@ -196,20 +196,14 @@ def shipped_configs(
     histories = {}
     for name in names:
         planned = plan(name)
-        trainer = Trainer(
-            warpenv.make(planned.env, planned.num_envs, device, stack=planned.config.stack), planned.config
-        )
+        sim = warpenv.make(planned.env, planned.num_envs, device, stack=planned.config.stack)
+        trainer = Trainer(sim, planned.config, seed)
         histories[name] = list(trainer)
-        sim, steps = trainer.sim, trainer.steps
         random = evaluate(sim, random_policy(sim), 1000, ()).returns
         for group, learner in trainer.learners.items():
             trained = evaluate(sim, partial(_among_random_players, sim, learner.policy), 1000, ()).returns
-            row: Row = {
-                "case": f"learning: {name}",
-                "device": str(sim.device),
-                "group": group,
-                "steps": steps,
-            }
+            row: Row = {"case": f"learning: {name}", "device": str(sim.device), "group": group}
+            row |= {"seed": seed, "steps": trainer.steps}
             row |= {"seconds": trainer.seconds, "in_training": trainer.episode_means().get(f"return/{group}")}
             row |= {"random": float(random[group].mean()), "trained": float(trained[group].mean())}
             yield row | {"met": row["trained"] > row["random"]}
@@ -232,11 +226,18 @@ def _among_random_players(sim: warpenv.Simulator, policy: Policy, step: warpenv.
 @click.option("--data", type=click.Path(exists=True, path_type=Path), help="The COVID record.")
 @click.option("--config", "configs", multiple=True, help="Show instead that this config learns. Repeatable.")
 @click.option("--curves", type=click.Path(path_type=Path), help="A picture of those configs' returns.")
+@click.option("--seed", default=0, help="Of those configs' runs.")
 def _main(
-    device: str, profile: bool, covid: bool, data: Path | None, configs: tuple[str, ...], curves: Path | None
+    device: str,
+    profile: bool,
+    covid: bool,
+    data: Path | None,
+    configs: tuple[str, ...],
+    curves: Path | None,
+    seed: int,
 ) -> None:
     if configs:
-        rows: Iterable[Row] = shipped_configs(device, configs, curves)
+        rows: Iterable[Row] = shipped_configs(device, configs, curves, seed)
     else:
         rows = covid_comparison(device, data) if covid else run(device, profile)
     for row in rows:
