@@ -1,6 +1,7 @@
 // COVID-19 and the economy (Trott et al., arXiv 2108.02904). One step is one day; docs/envs/covid.md has the rules.
 
 constexpr float DAYS_PER_YEAR = 365, LN_2 = 0.69314718f;
+constexpr int NATION = decltype(Env::states)::size;  // the planner's id, and its place in arrays over everyone
 
 // Levels are kept four days to a word, so that every array of a phase is 32 bits wide and a CPU vectorises it.
 // Word w holds days 4w + 1 to 4w + 4. `history` is a ring of the latest words; `past_levels` ends at day 0.
@@ -38,19 +39,18 @@ __device__ float able_to_work(const Env& env, int i, float infected, float death
 
 __device__ float softplus(float x) { return max(x, 0.f) + __logf(1 + __expf(-fabsf(x))); }
 
-struct Range { float low, high; };
-__device__ float place_in(Range range, float x) { return __fdividef(x - range.low, range.high - range.low); }
-
-// A day's reward: health and economy, each placed in its range, then weighed.
-__device__ float welfare(const Env& env, float new_deaths, float productivity, float max_productivity, Range health_range,
-                         Range economy_range, float health_weight, float priority) {
-  float per_max = __fdividef(1, max_productivity);
-  float health = -new_deaths * (env.value_of_life / DAYS_PER_YEAR) * per_max;
+// A day's reward of a state, or of the nation: health and economy, each placed in its range, then weighed.
+__device__ float welfare(const Env& env, int region) {
+  auto place_in = [&](auto range, float x) { return __fdividef(x - range[0][region], range[1][region] - range[0][region]); };
+  float per_most = __fdividef(1, env.most_earned[region]);
+  float health = -env.new_deaths[region] * (env.value_of_life / DAYS_PER_YEAR) * per_most;
   // (y^k − 1) / k tends to ln y as k does to 0, and a tiny k gives just that.
   float k = env.economic_reward_crra_eta == 1 ? 1e-12f : 1 - env.economic_reward_crra_eta;
-  float utility = 1 + expm1f(k * __logf(clamp(productivity * per_max, 0.1f, 3.f))) * (1 / k);
-  float weight = __fdividef(priority * health_weight, max(1 - health_weight + priority * health_weight, 1e-30f));
-  return weight * place_in(health_range, health) + (1 - weight) * place_in(economy_range, utility * (1 / DAYS_PER_YEAR));
+  float utility = 1 + expm1f(k * __logf(clamp(env.earned[region] * per_most, 0.1f, 3.f))) * (1 / k);
+  float for_states = env.health_priority_scaling_agents, for_nation = env.health_priority_scaling_planner;
+  float alpha = env.health_weight[region], priority = region == NATION ? for_nation : for_states;
+  float weight = __fdividef(priority * alpha, max(1 - alpha + priority * alpha, 1e-30f));
+  return weight * place_in(env.health_range, health) + (1 - weight) * place_in(env.economy_range, utility * (1 / DAYS_PER_YEAR));
 }
 
 __device__ void reset(Env& env, Team& team) {
@@ -134,26 +134,22 @@ __device__ bool step(Env& env, Team& team) {
     float unemployed = (softplus(env.response[i]) + env.unemployment_bias[i]) * env.population[i] * 0.01f;
     env.unemployed[i] = unemployed;
     env.productivity[i] = env.earned[i] = max(0.f, env.able[i] - unemployed) * per_worker + subsidy * env.population[i];
-  });
-  team.each(env.states, [&](auto state) {
-    const int i = state.index;
-    state.reward = welfare(env, env.new_deaths[i], env.earned[i], max_productivity(env, i, per_worker),
-                           {env.health_range[0][i], env.health_range[1][i]}, {env.economy_range[0][i], env.economy_range[1][i]},
-                           env.health_weight[i], env.health_priority_scaling_agents);
+    env.most_earned[i] = max_productivity(env, i, per_worker);
   });
 
-  float new_deaths = team.sum(env.states.size, [&](int i) { return env.new_deaths[i]; });
-  float productivity = team.sum(env.states.size, [&](int i) { return env.earned[i]; });
-  team.each(env.planner, [&](auto planner) {
+  const float new_deaths = team.sum(env.states.size, [&](int i) { return env.new_deaths[i]; });
+  const float earned = team.sum(env.states.size, [&](int i) { return env.earned[i]; });
+  team.once([&] {
     float paid = subsidy * env.total_population;
-    planner.reward = welfare(env, new_deaths, productivity - (1 + env.risk_free_interest_rate) * paid, env.daily_gdp,
-                             {env.planner_health_range[0], env.planner_health_range[1]},
-                             {env.planner_economy_range[0], env.planner_economy_range[1]}, env.planner_health_weight,
-                             env.health_priority_scaling_planner);
+    env.new_deaths[NATION] = new_deaths;
+    env.earned[NATION] = earned - (1 + env.risk_free_interest_rate) * paid;
+    env.most_earned[NATION] = env.daily_gdp;
     env.subsidy_level = subsidy_level;
     env.metrics.deaths += new_deaths;
     env.metrics.subsidy += paid;
   });
+  team.each(env.everyone.size, [&](int region) { env.welfare[region] = welfare(env, region); });
+  team.each(env.everyone, [&](auto agent) { agent.reward = env.welfare[agent.id]; });
   return t >= env.episode_length;
 }
 

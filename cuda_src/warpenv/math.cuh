@@ -32,19 +32,28 @@ WARPENV_FN float small_expm1(float r) {
   return mad(r * r, polynomial(r, 1 / 2.f, 1 / 6.f, 1 / 24.f, 1 / 120.f, 1 / 720.f, 1 / 5040.f), r);
 }
 
+// e^x = (1 + fraction) · low · high. The power of two comes as two factors, since it may be out of range.
+struct Exponential {
+  float fraction, low, high;
+  WARPENV_FN Exponential(float x) {
+    x = x < -104.f ? -104.f : x;
+    x = x > 89.f ? 89.f : x;
+    float rounded = mad(x, 1 / LN2, ROUNDER), n = rounded - ROUNDER;
+    uint32_t power = __float_as_int(rounded) - __float_as_int(ROUNDER), half = int(power) >> 1;
+    fraction = small_expm1(mad(n, -LN2_LOW, mad(n, -LN2_HIGH, x)));
+    low = __int_as_float((half + 127) << 23), high = __int_as_float((power - half + 127) << 23);
+  }
+};
+
 WARPENV_FN float exp(float x) {
-  x = x < -104.f ? -104.f : x;
-  x = x > 89.f ? 89.f : x;
-  float rounded = mad(x, 1 / LN2, ROUNDER), n = rounded - ROUNDER;
-  float r = mad(n, -LN2_LOW, mad(n, -LN2_HIGH, x));
-  uint32_t power = __float_as_int(rounded) - __float_as_int(ROUNDER), half = int(power) >> 1;
-  // Two factors, since 2^n alone may be out of range.
-  return (1 + small_expm1(r)) * __int_as_float((half + 127) << 23) * __int_as_float((power - half + 127) << 23);
+  Exponential e(x);
+  return mad(e.fraction, e.low, e.low) * e.high;
 }
 
 WARPENV_FN float expm1(float x) {
-  float small = small_expm1(x), large = exp(x) - 1;
-  return fabsf(x) < 0.34f ? small : large;
+  Exponential e(x);
+  float per_high = __int_as_float((254 << 23) - __float_as_int(e.high));
+  return mad(e.fraction, e.low, e.low - per_high) * e.high;
 }
 
 WARPENV_FN float log(float x) {

@@ -33,6 +33,14 @@ WARPENV_FN void transpose_square(const T* source, int64_t pitch, int count, Targ
     WARPENV_UNROLL
     for (int j = 0; j < PADDED; ++j) rows[j] = next[j];
   }
+#ifdef __AVX512F__
+  if constexpr (PADDED == 16) {
+    WARPENV_UNROLL
+    for (int i = 0; i < VECTOR_LANES; ++i)
+      if (i < count) __builtin_ia32_storedqusi512_mask((int*)target(i), rows[i], (1 << Size) - 1);
+    return;
+  }
+#endif
   if (count == VECTOR_LANES) {
     WARPENV_UNROLL
     for (int i = 0; i < VECTOR_LANES; ++i) memcpy(target(i), (char*)rows + 4 * i * PADDED, 4 * Size);

@@ -115,7 +115,11 @@ class Covid(Environment):
                 "history": State(int, "history_words", "states"),
                 "filters": State(float, "num_filters", "states"),
                 "subsidy_level": State(int),
-                **{name: Scratch(float, "states") for name in ("new_deaths", "response", "able", "earned")},
+                **{name: Scratch(float, "states") for name in ("response", "able")},
+                **{
+                    name: Scratch(float, "everyone")
+                    for name in ("new_deaths", "earned", "most_earned", "welfare")
+                },
                 **{name: Parameter(float, value=1) for name in MULTIPLIERS},
                 **self._constants(),
             },
@@ -157,8 +161,9 @@ class Covid(Environment):
             "decay": decay,
             "decay_over_window": decay**fit.window,
             "filter_weights": np.transpose(fit.filter_weights),
-            "health_range": np.transpose(fit.health_range),
-            "economy_range": np.transpose(fit.economy_range),
+            "health_range": np.transpose([*fit.health_range, fit.planner_health_range]),
+            "economy_range": np.transpose([*fit.economy_range, fit.planner_economy_range]),
+            "health_weight": [*fit.health_weight, fit.planner_health_weight],
             "start_filters": decay[:, None] ** ages @ np.diff(past, axis=0),
             "multiplier_ranges": [
                 getattr(self, f"{name}_range") or (1, 0) for name in MULTIPLIERS
@@ -167,24 +172,8 @@ class Covid(Environment):
                 f"start_{name}": getattr(fit, name)
                 for name in ("susceptible", "infected", "recovered", "vaccinated", "unemployed")
             },
-            **fit.model_dump(
-                include={
-                    *(
-                        "recovery_rate",
-                        "mortality",
-                        "value_of_life",
-                        "beta_slope",
-                        "beta_intercept",
-                        "unemployment_bias",
-                    ),
-                    *(
-                        "health_weight",
-                        "planner_health_weight",
-                        "planner_health_range",
-                        "planner_economy_range",
-                    ),
-                }
-            ),
+            **{name: getattr(fit, name) for name in ("recovery_rate", "mortality", "value_of_life")},
+            **{name: getattr(fit, name) for name in ("beta_slope", "beta_intercept", "unemployment_bias")},
         }
         return {
             **{name: Constant(float, value=value) for name, value in floats.items()},

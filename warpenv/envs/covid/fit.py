@@ -225,12 +225,9 @@ def _fit_welfare(calibration: Calibration, record: Record) -> dict[str, np.ndarr
     open_and_closed = [np.full_like(recorded, level) for level in (1, calibration.num_levels)]
     replay = _Replay(calibration, np.stack([*open_and_closed, recorded], axis=1))
 
-    def daily_index(
-        weight: int,
-    ) -> np.ndarray:  # (days, open / closed / recorded, the states and the planner)
-        rewards = replay.run(
-            ["reward.states", "reward.planner"], health_weight=weight, planner_health_weight=weight
-        )
+    def daily_index(weight: int) -> np.ndarray:
+        """(days, open / closed / recorded, the states and the planner)"""
+        rewards = replay.run(["reward.states", "reward.planner"], health_weight=weight)
         return np.concatenate(list(rewards.values()), axis=-1, dtype=float)
 
     fitted: dict[str, np.ndarray] = {}
