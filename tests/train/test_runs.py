@@ -21,7 +21,7 @@ from tests.train.test_learning import Linear
 from tests.train.toys import Dial, Game, trained, trainer_for, weights_of
 from warpenv.cli import main
 from warpenv.files import CONFIGS
-from warpenv.train import Checkpoint, DivergedError, Trainer, autotune, load_policy, run, train
+from warpenv.train import Checkpoint, DivergedError, Trainer, autotune, load_policy, playback, run, train
 from warpenv.train.metrics import read_metrics
 from warpenv.train.plan import plan
 
@@ -161,6 +161,14 @@ def test_eval_plays_a_run_and_animates_it(tmp_path, no_plots):
     assert [row["policy"] for row in json.loads(result.stdout)["summary"]] == ["trained", "random"]
     with Image.open(tmp_path / "a.gif") as animation:
         assert 5 <= animation.n_frames <= 10  # equal frames are joined
+
+
+def test_the_report_cuts_episodes_that_never_end(tmp_path, monkeypatch, no_plots):
+    monkeypatch.setattr(playback, "MAX_REPORT_STEPS", 30)
+    train(Game(length=10**9), {"total_steps": 1}, out=tmp_path, num_envs=4, device="cpu", progress=False)
+    assert [row["length"] for row in json.loads((tmp_path / "report.json").read_text())["summary"]] == [
+        30
+    ] * 3
 
 
 def test_eval_imports_a_runs_code_only_when_allowed(tmp_path):

@@ -22,6 +22,7 @@ from warpenv.train.players import fixed_player, imported, load_policy
 from warpenv.train.policy import ModelFactory
 from warpenv.train.rollout import Player
 
+MAX_REPORT_STEPS = 10_000  # of an episode with no time limit, which a greedy policy may never end
 MAX_FRAMES = 1000  # of an animation
 
 
@@ -85,9 +86,11 @@ def final_report(
         name: trained_policy(checkpoint, greedy, seed, models, players, allow_code=True)
         for name, greedy in (("trained", False), ("trained, greedy", True))
     }
-    runs = {}
+    runs, limit = {}, {"max_episode_steps": env.max_episode_steps or MAX_REPORT_STEPS}
     for name, policy in (policies | {name: find_policy(env, name) for name in config.baselines}).items():
-        with registry.make(env, config.report_episodes, device, "next_step", **policy.settings) as sim:
+        with registry.make(
+            env, config.report_episodes, device, "next_step", **{**limit, **policy.settings}
+        ) as sim:
             runs[name] = evaluate(sim, policy.build(sim), seed)
     return env.report(runs)
 
