@@ -40,13 +40,11 @@ __device__ float able_to_work(const Env& env, int i, float infected, float death
 __device__ float softplus(float x) { return max(x, 0.f) + __logf(1 + __expf(-fabsf(x))); }
 
 // A day's reward of a state, or of the nation: health and economy, each placed in its range, then weighed.
-__device__ float welfare(const Env& env, int region) {
+template <class Gain> __device__ float welfare(const Env& env, int region, Gain gain) {
   auto place_in = [&](auto range, float x) { return __fdividef(x - range[0][region], range[1][region] - range[0][region]); };
   float per_most = __fdividef(1, env.most_earned[region]);
   float health = -env.new_deaths[region] * (env.value_of_life / DAYS_PER_YEAR) * per_most;
-  // (y^k − 1) / k tends to ln y as k does to 0, and a tiny k gives just that.
-  float k = env.economic_reward_crra_eta == 1 ? 1e-12f : 1 - env.economic_reward_crra_eta;
-  float utility = 1 + expm1f(k * __logf(clamp(env.earned[region] * per_most, 0.1f, 3.f))) * (1 / k);
+  float utility = 1 + gain(clamp(env.earned[region] * per_most, 0.1f, 3.f));
   float for_states = env.health_priority_scaling_agents, for_nation = env.health_priority_scaling_planner;
   float alpha = env.health_weight[region], priority = region == NATION ? for_nation : for_states;
   float weight = __fdividef(priority * alpha, max(1 - alpha + priority * alpha, 1e-30f));
@@ -148,7 +146,13 @@ __device__ bool step(Env& env, Team& team) {
     env.metrics.deaths += new_deaths;
     env.metrics.subsidy += paid;
   });
-  team.each(env.everyone.size, [&](int region) { env.welfare[region] = welfare(env, region); });
+  auto weigh = [&](auto gain) {
+    team.each(env.everyone.size, [&](int region) { env.welfare[region] = welfare(env, region, gain); });
+  };
+  // The gain from a share y of full output is (y^k − 1) / k. It tends to ln y as k does to 0, and a tiny k gives just that.
+  const float k = env.economic_reward_crra_eta == 1 ? 1e-12f : 1 - env.economic_reward_crra_eta;
+  if (k == -1) weigh([](float y) { return 1 - __fdividef(1, y); });
+  else weigh([k](float y) { return expm1f(k * __logf(y)) * (1 / k); });
   team.each(env.everyone, [&](auto agent) { agent.reward = env.welfare[agent.id]; });
   return t >= env.episode_length;
 }

@@ -5,14 +5,30 @@
 
 namespace warpenv {
 
-// A byte's bits as eight bools.
-struct BitsAsBools {
-  bool of[256][8];
-  constexpr BitsAsBools() : of{} {
+// Bit i of the words becomes byte i of the target.
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+template <int Count, class WordAt> WARPENV_FN void spread_bits(uint8_t* target, WordAt word_at) {
+  typedef char Bytes __attribute__((vector_size(32)));
+  for (int word = 0; word < words_for(Count); ++word) {
+    Bytes bytes = (Bytes)__builtin_ia32_cvtmask2b256(word_at(word)) & 1;
+    __builtin_ia32_storedquqi256_mask((char*)target + 32 * word, bytes, every_choice(Count, word));
+  }
+}
+#else
+struct BitsAsBytes {
+  uint8_t of[256][8];
+  constexpr BitsAsBytes() : of{} {
     for (int i = 0; i < 256 * 8; ++i) of[i / 8][i % 8] = i / 8 >> i % 8 & 1;
   }
 };
-constexpr BitsAsBools BITS_AS_BOOLS;
+constexpr BitsAsBytes BITS_AS_BYTES;
+
+template <int Count, class WordAt> WARPENV_FN void spread_bits(uint8_t* target, WordAt word_at) {
+  auto bytes = [&](int eight) { return BITS_AS_BYTES.of[word_at(eight / 4) >> eight % 4 * 8 & 255]; };
+  for (int eight = 0; eight < Count / 8; ++eight) memcpy(target + 8 * eight, bytes(eight), 8);
+  if constexpr (Count % 8 > 0) memcpy(target + Count / 8 * 8, bytes(Count / 8), Count % 8);
+}
+#endif
 
 // All of a tile's replicas, or the `count` listed in `chosen`. rows_gpu.cuh says what each loop is for.
 template <bool All> struct Rows {
@@ -66,17 +82,11 @@ template <bool All> struct Rows {
   }
 
   template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<uint8_t> mask) const {
-    constexpr int WHOLE = Branch::size / 8, REST = Branch::size % 8;
     in_turn([&](int r) {
-#pragma GCC unroll 1
-      for (int agent = 0; agent < Group::size; ++agent) {
-        uint8_t* target = &mask(r, agent * Group::choices + Branch::start);
-        auto bools = [&](int byte) {
-          return BITS_AS_BOOLS.of[words(r, (Branch::word + byte / 4) * Group::size + agent) >> byte % 4 * 8 & 255];
-        };
-        if constexpr (REST > 0) memcpy(target + 8 * WHOLE, bools(WHOLE), REST);
-        for (int byte = 0; byte < WHOLE; ++byte) memcpy(target + 8 * byte, bools(byte), 8);
-      }
+#pragma GCC unroll 4
+      for (int agent = 0; agent < Group::size; ++agent)
+        spread_bits<Branch::size>(&mask(r, agent * Group::choices + Branch::start),
+                                  [&](int word) { return words(r, (Branch::word + word) * Group::size + agent); });
     });
   }
 

@@ -54,15 +54,17 @@ WARPENV_FN void transpose_square(const T* source, int64_t pitch, int count, Targ
 template <int ItemSize, class T, class Target>
 WARPENV_FN void transpose(const T* source, int64_t pitch, int count, Target target) {
   constexpr int WHOLE = ItemSize / VECTOR_LANES * VECTOR_LANES;
-#pragma GCC unroll 1
-  for (int first = 0; first < count; first += VECTOR_LANES) {
-    int items = min(count - first, VECTOR_LANES);
+  auto strip = [&](int first, int items) {
 #pragma GCC unroll 1
     for (int j = 0; j < WHOLE; j += VECTOR_LANES)
       transpose_square<VECTOR_LANES>(source + j * pitch + first, pitch, items, [&](int i) { return target(first + i) + j; });
     if constexpr (WHOLE < ItemSize)
       transpose_square<ItemSize - WHOLE>(source + WHOLE * pitch + first, pitch, items, [&](int i) { return target(first + i) + WHOLE; });
-  }
+  };
+  int rest = count % VECTOR_LANES;
+#pragma GCC unroll 1
+  for (int first = 0; first < count - rest; first += VECTOR_LANES) strip(first, VECTOR_LANES);
+  if (rest) strip(count - rest, rest);  // apart, so that a known count drops the shuffles that it does not need
 }
 
 }  // namespace warpenv
