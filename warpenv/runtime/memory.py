@@ -1,5 +1,6 @@
 """Allocation: aligned arrays, refusal of what cannot fit, and reuse of host memory that nobody holds."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from warpenv.errors import OutOfMemoryError
 CACHE_LINE = 64
 
 
+@functools.cache
 def torch_dtype(dtype: np.dtype) -> torch.dtype:
     return getattr(torch, dtype.name)
 
