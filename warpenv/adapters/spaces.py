@@ -37,7 +37,9 @@ def action_space(actions: Actions, axes: Axes = ()) -> spaces.Space:
     elif actions.branches:
         kinds["discrete"] = spaces.MultiDiscrete(np.tile(actions.branches, (*axes, 1)))
     if actions.num_continuous:
-        low, high = (np.tile(np.array(bound, np.float32), (*axes, 1)) for bound in (actions.low, actions.high))
+        low, high = (
+            np.tile(np.array(bound, np.float32), (*axes, 1)) for bound in (actions.low, actions.high)
+        )
         kinds["continuous"] = spaces.Box(low, high)
     return ordered_dict(kinds) if len(kinds) > 1 else next(iter(kinds.values()))
 

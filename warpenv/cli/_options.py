@@ -20,7 +20,12 @@ def _parse_settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str
 
 
 settings = click.option(
-    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_parse_settings, help="Change a setting."
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_settings,
+    help="Change a setting.",
 )
 device = click.option("--device", default="auto", show_default=True, help="auto, cpu or cuda[:N].")
 seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
