@@ -9,11 +9,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import yaml
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from warpenv.environment import Environment
 from warpenv.envs import BUILT_IN
+from warpenv.yaml_text import parse_yaml
 
 if TYPE_CHECKING:
     import torch
@@ -40,7 +40,7 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A run file's `env` and `settings`, and its `num_envs` and `train` where it has them."""
     try:
         with Path(path).open("rb") as file:
-            config = _RunFile.model_validate(yaml.safe_load(file)).model_dump(exclude_none=True)
+            config = _RunFile.model_validate(parse_yaml(file)).model_dump(exclude_none=True)
     except ValidationError as error:
         faults = (
             f"{'.'.join(map(str, each['loc'])) or 'the file'}: {each['msg']}" for each in error.errors()
@@ -48,7 +48,7 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ValueError(
             f"{path}: {'; '.join(faults)} (the keys are {', '.join(_RunFile.model_fields)})"
         ) from None
-    except (yaml.YAMLError, ValueError) as error:
+    except ValueError as error:
         raise ValueError(f"{path} is not valid YAML: {error}") from None
     if is_config(config["env"]):
         raise ValueError(f"{path}: env must name an environment, not another run file")

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import warpenv
 from warpenv.cli import main
-from warpenv.registry import resolve
+from warpenv.registry import load_config, resolve
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -92,6 +92,17 @@ def test_a_bad_run_file(tmp_path, text, message):
     (tmp_path / "run.yaml").write_text(text)
     with pytest.raises(ValueError, match=message):
         resolve(tmp_path / "run.yaml")
+
+
+def test_numbers_in_a_run_file_are_read_as_typed(tmp_path):
+    (path := tmp_path / "run.yaml").write_text("env: covid\nnum_envs: 1e2\nsettings: {episode_length: 030}")
+    assert (load_config(path)["num_envs"], resolve(path).episode_length) == (100, 30)
+
+
+def test_a_repeated_key_in_a_run_file_is_refused(tmp_path):
+    (path := tmp_path / "run.yaml").write_text("env: covid\nsettings: {episode_length: 9}\nsettings: {}")
+    with pytest.raises(ValueError, match="line 3 repeats the key 'settings'"):
+        resolve(path)
 
 
 def test_import_and_help_do_not_load_torch():

@@ -3,7 +3,8 @@
 from typing import Any
 
 import click
-import yaml
+
+from warpenv.yaml_text import parse_yaml
 
 
 def _parse_settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -13,8 +14,8 @@ def _parse_settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str
         if not equals:
             raise click.BadParameter(f"expected KEY=VALUE, got {pair!r}")
         try:
-            settings[key] = yaml.safe_load(text)
-        except (yaml.YAMLError, ValueError) as error:
+            settings[key] = parse_yaml(text)
+        except ValueError as error:
             raise click.BadParameter(f"{pair!r}: {error}") from error
     return settings
 
