@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from warpenv.files import CUDA_SRC
 from warpenv.runtime.declaration import Constant, Spec
@@ -51,11 +51,24 @@ class Environment(BaseModel):
         if error["type"] == "extra_forbidden":
             return f"unknown setting {name!r} (the settings are {', '.join(cls.model_fields)})"
         reason = error["msg"].removeprefix("Value error, ")
+        if error["type"].startswith("date_"):
+            reason = "expected a date as YYYY-MM-DD"
         return (
             f"{name}={error['input']!r}: {reason}"
             if name and error["type"] != "missing"
             else f"{name} {reason}".strip()
         )
+
+    @classmethod
+    def check_setting(cls, name: str, value: object) -> None:
+        """Refuse a value outside the type and bounds of the setting `name`, if there is one."""
+        if field := cls.model_fields.get(name):
+            try:
+                TypeAdapter(field.rebuild_annotation(), config={"allow_inf_nan": False}).validate_python(
+                    value
+                )
+            except ValidationError as error:
+                raise ValueError(cls._explain({**error.errors()[0], "loc": [name]})) from None
 
     def declare(self) -> Spec:
         raise NotImplementedError(f"{type(self).__name__} must define declare(), which returns a Spec")

@@ -50,6 +50,7 @@ class Simulator:
         self.num_envs, self.device = _count(num_envs, "num_envs"), devices.resolve(device)
         self.autoreset, self.stack = autoreset, stack
         self._engine: Engine | None = Engine(self.spec, self.num_envs, self.device, stack, debug)
+        self.data.check_setting = env.check_setting
         self.groups = {name: group.stacked(stack) for name, group in self.spec.groups.items()}
         self.global_state = self.spec.global_state
         self.inputs = Inputs(self.engine, self.num_envs, self.device)

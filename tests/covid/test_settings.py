@@ -28,6 +28,20 @@ def test_a_bad_setting_is_named(name, value):
         warpenv.make("covid", **{name: value})
 
 
+def test_a_running_setting_keeps_to_its_bounds(device):
+    data = warpenv.make("covid", device=device).data
+    for name, value in {"subsidy_interval": 0, "max_episode_steps": 0, "risk_free_interest_rate": 3}.items():
+        before = data[name].item()
+        with pytest.raises(ValueError, match=f"{name}={value}: Input should be"):
+            data[name] = value
+        assert data[name].item() == before
+
+
+def test_a_misspelt_date_is_told_the_spelling():
+    with pytest.raises(ValueError, match="start_date='3/22/2020': expected a date as YYYY-MM-DD"):
+        warpenv.make("covid", start_date="3/22/2020")
+
+
 @pytest.mark.parametrize("date", ["2020-01-15", "2021-06-01"])
 def test_a_start_date_outside_the_record_is_named(shared, date):
     with pytest.raises(ValueError, match=f"start_date.*{date}"):

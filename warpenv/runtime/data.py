@@ -1,6 +1,6 @@
 """The data manager: every declared field as a tensor on the simulator's device."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -33,6 +33,7 @@ class DataManager(Mapping[str, torch.Tensor]):
 
     def __init__(self, layout: Layout, num_envs: int, device: torch.device) -> None:
         self.num_envs, self.pitch = num_envs, _pitch(num_envs)
+        self.check_setting: Callable[[str, object], None] = lambda name, value: None
         self.arrays = {array.name: array for array in layout.data}
         self.tensors = {array.name: self._allocate(array, device) for array in layout.data}
         for array in layout.data:
@@ -55,7 +56,11 @@ class DataManager(Mapping[str, torch.Tensor]):
 
     def __setitem__(self, name: str, value: ArrayLike | torch.Tensor) -> None:
         """Copy `value` into the field, with broadcasting."""
-        self[name]
+        is_scalar = self[name].ndim == 0
+        if is_scalar and not (isinstance(value, torch.Tensor) and value.is_cuda):  # a GPU is not waited for
+            plain = value if isinstance(value, torch.Tensor) else np.asarray(value)
+            if plain.ndim == 0:
+                self.check_setting(name, plain.item())
         self._assign(name, value)
 
     def __iter__(self) -> Iterator[str]:
