@@ -83,6 +83,8 @@ def _draw_curves(figure: SubFigure, outcomes: Outcomes, dates: np.ndarray) -> No
             axes.plot(dates, shown(outcomes.observed[name][:, 0, -1], population), "k--", label=OBSERVED)
         axes.set(title=title, xlim=dates[[0, -1]])
         if name != "output":
+            axes.update_datalim([(dates[0], 0)])  # so that a nearly flat curve has room above it
+            axes.autoscale_view(scalex=False)
             axes.set_ylim(bottom=0)
         axes.grid(alpha=0.3)
         _label_dates(axes)
