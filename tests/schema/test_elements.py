@@ -175,7 +175,7 @@ def test_bad_declarations_are_refused(declare, message):
     [
         ("[]", "expected an object"),
         ('{"version": 2}', "its version is 2"),
-        ('{"version": 1, "schema": {"type": "Blob"}}', "unknown or incomplete"),
+        ('{"version": 1, "schema": {"type": "Blob"}}', "unknown element 'Blob'"),
         ('{"version": 1, "schema": {"type": "Continuous"}}', "missing 1 required"),
         (to_json(ENEMY).replace("position", "kind"), "given twice"),
         (to_json(ENEMY)[:-5], "not a valid schema"),

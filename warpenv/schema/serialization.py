@@ -59,6 +59,8 @@ def unpack(data: Any) -> Any:
             return Ranges(low, high)
         case {"type": str() as kind, **fields} if kind in Element.kinds:
             return Element.kinds[kind].from_dict({str(name): value for name, value in fields.items()})
+        case {"type": str() as kind} if kind not in ("dict", "Actions", "Discrete", "Ranges"):
+            raise ValueError(f"unknown element {checks.show(kind)}; the types are {', '.join(Element.kinds)}")
         case dict():
             raise ValueError(f"unknown or incomplete element {checks.show(data)}")
     return data
