@@ -76,6 +76,26 @@ def test_each_mistake_is_found_by_its_own_check(fault):
             assert words in mistake.message
 
 
+def test_a_race_on_who_is_alive_names_both_lines():
+    class Duel(Environment):
+        def declare(self):
+            return Spec(
+                code="""__device__ void reset(Env& env, Team& team) {}
+                __device__ bool step(Env& env, Team& team) {
+                  team.each(env.cells, [&](auto cell) {
+                    if (!cell.alive) return;
+                    env.cells[(cell.index + 1) % 9].alive = false;
+                  });
+                  return false;
+                }
+                __device__ void observe(Env& env, Team& team) {}""",
+                groups={"cells": Group(9, Continuous(1), Discrete(2), mortal=True)},
+            )
+
+    (race,) = (mistake for mistake in examine(Duel, **QUICK).mistakes if mistake.check == "races")
+    assert "<code>:4: if (!cell.alive)" in race.message and "<code>:5:" in race.message
+
+
 def test_a_set_that_stays_empty_is_only_advice():
     (advice,) = check(Broken, fault=FAULTS.index("EMPTY_SET"), **QUICK).advice
     assert "obs.herders.sheep was always empty" in advice.message

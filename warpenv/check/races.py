@@ -19,6 +19,7 @@ from warpenv.simulator import Simulator
 
 FLAGS = (
     *("-Og", "-g1", "-fno-access-control", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"),
+    "-gdwarf-4",  # with version 5, addr2line 2.40 can give a line of the rules the wrong file
     # The hooks are the library's own: leave out the sanitizer's.
     *("-nodefaultlibs", "-Wl,-Bsymbolic,--no-as-needed", "-lstdc++", "-lm", "-lgomp", "-lgcc_s", "-lc"),
 )
