@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 import torch
@@ -62,6 +62,11 @@ class Simulator:
 
     def __repr__(self) -> str:
         return f"<Simulator of {self.num_envs} × {type(self.env).__name__} on {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a simulator cannot be copied or pickled: make another, and restore this one's snapshot()"
+        )
 
     @property
     def engine(self) -> Engine:

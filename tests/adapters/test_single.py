@@ -1,3 +1,5 @@
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -17,6 +19,11 @@ def test_gymnasium_accepts_a_built_in(name):
 
 def test_gymnasium_accepts_groups(device):
     check_env(SingleEnv(Arena, "rgb_array", device))
+
+
+def test_copying_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match="snapshot"):
+        copy.deepcopy(SingleEnv("cartpole"))
 
 
 def test_stable_baselines_accepts_it():

@@ -58,6 +58,12 @@ def test_mistakes_are_one_message(arguments, message):
     assert result.exit_code != 0 and message in result.output
 
 
+def test_a_missing_module_is_one_message(tmp_path):
+    (tmp_path / "needy.py").write_text("import an_absent_library")
+    result = invoke("bench", tmp_path / "needy.py")
+    assert result.exit_code == 1 and "not installed: an_absent_library" in result.output
+
+
 def test_doctor(device):
     report = json.loads(invoke("doctor", "--json").stdout)
     assert report[device]["usable"] and (report["cuda"]["usable"] or "torch" in report["cuda"]["detail"])

@@ -22,6 +22,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (WarpenvError, ValueError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except ModuleNotFoundError as error:
+            raise click.ClickException(f"this needs a module that is not installed: {error.name}") from error
 
 
 @click.group(cls=_Commands)

@@ -46,7 +46,7 @@ def missing_for_gpu() -> list[str]:
         importlib.import_module("pycuda.driver")
     except ImportError as error:
         missing.append(
-            f"pycuda cannot be imported ({error}): install warpenv's `cuda` extra, `pip install '.[cuda]'`."
+            f"pycuda cannot be imported ({error}): with the toolkit in place, `pip install pycuda`."
         )
     return missing
 
