@@ -21,7 +21,10 @@ from tests.train.test_learning import Linear
 from tests.train.toys import Dial, Game, trained, trainer_for, weights_of
 from warpenv.cli import main
 from warpenv.files import CONFIGS
+from warpenv.schema import And, Continuous
+from warpenv.schema.serialization import pack
 from warpenv.train import Checkpoint, DivergedError, Trainer, autotune, load_policy, playback, run, train
+from warpenv.train.checkpoint import require_same
 from warpenv.train.metrics import read_metrics
 from warpenv.train.plan import plan
 
@@ -74,12 +77,24 @@ def test_a_checkpoint_moves_between_devices(device):
 
 def test_another_schema_or_run_is_refused_with_the_difference():
     checkpoint = trained(Game(), iterations=1).checkpoint()
-    with pytest.raises(ValueError, match=r'(?s)another schema of the group .agent.*\+.*"type": "Array"'):
+    with pytest.raises(
+        ValueError,
+        match=r'(?s)another schema of the group .agent.*observation.type is "Continuous" in.* "Array" here',
+    ):
         load_policy(warpenv.make("cartpole", 1, "cpu", stack=2), "agent", renamed(checkpoint))
-    with pytest.raises(ValueError, match=r'(?s)another run.*-  "gamma": 0.99,\n\+  "gamma": 0.5'):
+    with pytest.raises(
+        ValueError, match=r"another run:\n  train.gamma is 0.99 in the checkpoint and 0.5 here"
+    ):
         trainer_for(Game(), gamma=0.5, resume=checkpoint)
     with pytest.raises(ValueError, match=r"policies for \['pair'\]"):
         load_policy(warpenv.make(Game(), 1, "cpu"), "rival", checkpoint)
+
+
+def test_the_order_of_a_schemas_parts_counts():
+    parts = {"x": Continuous(1), "y": Continuous(1)}
+    require_same(pack(And(parts)), pack(And(dict(parts))), "another")
+    with pytest.raises(ValueError, match=r"children is \['x', 'y'\] in the checkpoint and \['y', 'x'\]"):
+        require_same(pack(And(parts)), pack(And(dict(reversed(parts.items())))), "another")
 
 
 def renamed(checkpoint):
@@ -129,7 +144,7 @@ def test_the_command_leaves_a_run_and_never_overwrites_it_unasked(tmp_path):
         ([], "already holds a run"),
         (["--overwrite", "--set", "train.epoch=1"], "epoch: Extra inputs"),
         (["--overwrite", "--set", "train.groups.agnet.mode=random"], "no group ['agnet']"),
-        (["--resume", "--set", "gravity=3"], '+  "gravity": 3.0'),
+        (["--resume", "--set", "gravity=3"], "settings.gravity is 9.8 in the checkpoint and 3.0 here"),
     ):
         refused = cli(*command, *extra)
         assert refused.exit_code == 1 and message in refused.output
@@ -175,6 +190,7 @@ def test_eval_imports_a_runs_code_only_when_allowed(tmp_path):
     trained(Game(wage=1), iterations=1).checkpoint().save(tmp_path / "checkpoint.safetensors")
     command = ["eval", tmp_path, "--out", tmp_path / "eval", "--json", "--device", "cpu"]
     assert "outside code (tests.train.toys:Game)" in cli(*command).output
+    assert "outside code" in cli("train", tmp_path, "--resume").output
     assert json.loads(cli(*command, "--allow-code").stdout)["mean_return"] == {"pair": 4, "rival": 0}
     assert "defines no render()" in cli(*command, "--allow-code", "--gif", tmp_path / "a.gif").output
 
@@ -204,9 +220,7 @@ def test_ctrl_c_saves_and_resume_needs_no_other_option(tmp_path, monkeypatch, no
     result = cli("train", "cartpole", "--out", tmp_path / "broken", *options)
     assert result.exit_code == 130 and "--resume" in result.stderr
     assert Checkpoint.load(tmp_path / "broken").header.iteration == 4
-    assert (
-        cli("train", "cartpole", "--out", tmp_path / "broken", "--resume", "--device", "cpu").exit_code == 0
-    )
+    assert cli("train", tmp_path / "broken", "--resume", "--device", "cpu").exit_code == 0
     runs = [tmp_path / "whole", tmp_path / "broken"]
     torch.testing.assert_close(*(Checkpoint.load(each).tensors for each in runs), rtol=0, atol=0)
     assert untimed(read_metrics(runs[0] / "metrics.jsonl")) == untimed(
@@ -227,7 +241,9 @@ def test_a_kill_leaves_the_last_checkpoint_whole(tmp_path, no_plots):
         finally:
             process.kill()
     steps = 64 * (Checkpoint.load(tmp_path).header.iteration + 2)
-    assert cli(*command, "--resume", "--steps", steps).exit_code == 0
+    assert (
+        cli("train", tmp_path / "config.yaml", "--resume", "--steps", steps, "--device", "cpu").exit_code == 0
+    )
     logged = [record["steps"] for record in read_metrics(tmp_path / "metrics.jsonl")]
     assert logged == sorted(set(logged)) and logged[-1] == steps
     assert not list(tmp_path.glob(".partial*"))

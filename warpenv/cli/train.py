@@ -15,6 +15,24 @@ def _parse_num_envs(ctx: click.Context, param: click.Parameter, text: Any) -> in
     return text if text in (None, "auto") else click.IntRange(min=1).convert(text, param, ctx)
 
 
+def _run_named_by(argument: str) -> tuple[str, Path | None]:
+    """The environment and the folder, where the argument is a run's folder or its own run file."""
+    from warpenv.train.checkpoint import Checkpoint, is_run
+    from warpenv.train.run import CONFIG
+
+    path = Path(argument)
+    if path.name == CONFIG and is_run(str(path.parent)):
+        return argument, path.parent
+    if not (path.is_dir() and is_run(argument)):
+        return argument, None
+    header = Checkpoint.load(path).header
+    if code := header.named_code():
+        raise ValueError(
+            f"this run needs outside code ({', '.join(code)}): if you trust it, resume {path / CONFIG}"
+        )
+    return header.source, path
+
+
 @click.command()
 @click.argument("env")
 @_options.settings
@@ -23,7 +41,7 @@ def _parse_num_envs(ctx: click.Context, param: click.Parameter, text: Any) -> in
 @_options.device
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), help="[default: 0]")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="[default: runs/ENV]")
-@click.option("--resume", is_flag=True, help="Continue the run in that folder.")
+@click.option("--resume", is_flag=True, help="Continue the run in that folder, which may stand for ENV.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in that folder.")
 @_options.as_json
 def command(
@@ -43,6 +61,8 @@ def command(
     }
     if steps is not None:
         changes["total_steps"] = steps
+    if options["resume"] and out is None:
+        env, out = _run_named_by(env)
     out = out or Path("runs", Path(env.partition(":")[0]).stem)
     try:
         trainer = train(env, changes, out=out, settings=settings, **options)

@@ -1,12 +1,10 @@
 """Checkpoints: one safetensors file whose header is JSON, so that loading one runs no code."""
 
-import difflib
 import inspect
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +21,7 @@ from warpenv.train.config import NetworkConfig, TrainConfig
 VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
 HEADER_KEY = "warpenv.checkpoint"
-MAX_DIFFERENCE_LINES = 40
+MAX_DIFFERENCES = 20  # that a refusal lists
 
 
 class PolicyRecord(BaseModel):
@@ -44,6 +42,10 @@ class Header(BaseModel):
     seconds: float
     policies: dict[str, PolicyRecord]
     layouts: list[Any]  # of each process's snapshot
+
+    def named_code(self) -> list[str]:
+        """What is not warpenv's own, and would have to be imported to repeat this run."""
+        return self.config.named_code() + ([] if self.source in BUILT_IN else [self.source])
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,27 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def require_same(stored: Any, present: Any, what: str) -> None:
-    """Raise, with their difference, unless two JSON values are equal."""
-    before, after = (json.dumps(side, indent=1, sort_keys=True).splitlines() for side in (stored, present))
-    if before != after:
-        lines = difflib.unified_diff(before, after, "the checkpoint", "this run", lineterm="")
+    """Raise, with their differences, unless two JSON values are equal."""
+    before, after = (dict(_leaves(json.loads(json.dumps(side)), ())) for side in (stored, present))
+    differences = [
+        f"{path} is {before.get(path, 'absent')} in the checkpoint and {after.get(path, 'absent')} here"
+        for path in before | after
+        if before.get(path) != after.get(path)
+    ]
+    if differences:
         raise ValueError(
-            f"the checkpoint was made for {what}:\n" + "\n".join(islice(lines, MAX_DIFFERENCE_LINES))
+            "\n  ".join([f"the checkpoint was made for {what}:", *differences[:MAX_DIFFERENCES]])
         )
+
+
+def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    match value:
+        case {"type": "dict", "items": list() as items}:  # a schema's named parts, whose order counts
+            yield ".".join(path), str([name for name, _ in items])
+        case dict():
+            items = list(value.items())
+        case _:
+            items = []
+            yield ".".join(path), json.dumps(value, sort_keys=True)
+    for name, part in items:
+        yield from _leaves(part, (*path, name))

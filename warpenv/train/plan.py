@@ -67,6 +67,7 @@ def plan(
         if not isinstance(train, TrainConfig):
             train = TrainConfig.model_validate(changed(file.get("train", {}), train or {}))
     except ValidationError as error:
-        raise ValueError(f"the training settings are wrong: {explain(error)}") from None
+        known = f" (they are {', '.join(TrainConfig.model_fields)})" if "Extra inputs" in str(error) else ""
+        raise ValueError(f"the training settings are wrong: {explain(error)}{known}") from None
     num_envs = file.get("num_envs", resumed.num_envs if resumed else DEFAULT_NUM_ENVS)
     return Plan(environment, train, num_envs)

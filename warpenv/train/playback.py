@@ -8,7 +8,6 @@ import torch
 
 from warpenv import registry
 from warpenv.environment import Environment
-from warpenv.envs import BUILT_IN
 from warpenv.evaluation import evaluate
 from warpenv.files import atomic_path
 from warpenv.inputs import ActionDict
@@ -29,8 +28,7 @@ MAX_FRAMES = 1000  # of an animation
 def environment_of(checkpoint: Checkpoint, allow_code: bool = False, /, **settings: object) -> Environment:
     """The environment that a checkpoint was trained in. Only `allow_code` lets it import what it names."""
     header = checkpoint.header
-    code = header.config.named_code() + ([] if header.source in BUILT_IN else [header.source])
-    if code and not allow_code:
+    if not allow_code and (code := header.named_code()):
         raise ValueError(
             f"this run needs outside code ({', '.join(code)}): if you trust it, pass --allow-code"
         )
