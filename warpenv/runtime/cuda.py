@@ -1,6 +1,7 @@
 """The GPU back end: pycuda compiles and launches, in torch's context and in step with its current stream."""
 
 import functools
+import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,13 @@ from warpenv.runtime import cache, compilers
 from warpenv.runtime.layout import Layout, Target
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+
+
+class _Thread(threading.local):
+    has_context = False  # torch has made its context current here, so that a launch need not push it
+
+
+_thread = _Thread()
 
 
 @functools.cache
@@ -65,42 +73,37 @@ def _cubin(source: str, arch: str) -> Path:
 
 
 class Function:
-    """A kernel of `source`, whose arguments are given as their `argument_bytes` packed bytes."""
+    """A kernel of `source`. Its arguments are given as their packed bytes."""
 
-    def __init__(self, source: str, name: str, argument_bytes: int, device: torch.device) -> None:
+    def __init__(self, source: str, name: str, device: torch.device) -> None:
         arch = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
-        self._index, self._context = device.index, _context(device.index)
-        module = _module(_cubin(source, arch), device.index)
-        self._function = _in_context(device.index, lambda: module.get_function(name))
-        self._function.prepare([f"{argument_bytes}s"])
+        self._index, module = device.index, _module(_cubin(source, arch), device.index)
+        self._function = _in_context(self._index, lambda: module.get_function(name))
+        self._launch = self._function._launch_kernel  # what prepared_async_call calls, once it has packed
 
-    def launch(self, blocks: int, threads: int, *arguments: bytes) -> None:
-        # Triton's way to the current stream: the public call costs as much as the launch.
+    def launch(self, grid: tuple[int], block: tuple[int], *arguments: bytes) -> None:
+        # Triton's way to the current stream: the public calls cost as much as the launch.
         handle = torch._C._cuda_getCurrentRawStream(self._index)
-        stream = None  # torch's default stream is CUDA's own
         if handle:
-            (stream, ours), current = (
-                _stream_beside(self._index, handle),
-                torch.cuda.current_stream(self._index),
-            )
+            stream, ours = _stream_beside(self._index, handle)
+            current = torch.cuda.current_stream(self._index)
             ours.wait_stream(current)
-        self._context.push()
-        try:
-            self._function.prepared_async_call((blocks, 1), (threads, 1, 1), stream, b"".join(arguments))
-        finally:
-            driver.Context.pop()
-            if handle:
-                current.wait_stream(ours)
+            _in_context(self._index, lambda: self._launch(grid, block, b"".join(arguments), 0, stream))
+            current.wait_stream(ours)
+        elif _thread.has_context and torch._C._cuda_getDevice() == self._index:
+            self._launch(grid, block, b"".join(arguments), 0, None)  # torch's default stream is CUDA's own
+        else:
+            _in_context(self._index, lambda: self._launch(grid, block, b"".join(arguments), 0, None))
+            torch.cuda.default_stream(self._index).query()  # any call into CUDA's runtime binds the thread
+            _thread.has_context = torch._C._cuda_getDevice() == self._index
 
 
 class CudaKernel:
     target: Target = "cuda"
 
     def __init__(self, layout: Layout, source: str, debug: bool, device: torch.device, num_envs: int) -> None:
-        size = 8 * (3 + len(layout.data) + len(layout.outputs) + 1 + len(layout.inputs))
+        geometry = (layout.blocks(num_envs),), (layout.block_size,)
         self.run, self.sample = (
-            functools.partial(
-                Function(source, name, size, device).launch, layout.blocks(num_envs), layout.block_size
-            )
+            functools.partial(Function(source, name, device).launch, *geometry)
             for name in ("warpenv_run", "warpenv_sample")
         )

@@ -114,7 +114,5 @@ def _host_kernel(source: str, device: torch.device) -> Launch:
 def _gpu_kernel(source: str, device: torch.device) -> Launch:
     from warpenv.runtime import cuda
 
-    convert = cuda.Function(source, "warpenv_convert", _CONVERSION.size, device)
-    return lambda job, values: convert.launch(
-        -(-values // (_BLOCK_SIZE * _VALUES_PER_THREAD)), _BLOCK_SIZE, job
-    )
+    convert, per_block = cuda.Function(source, "warpenv_convert", device), _BLOCK_SIZE * _VALUES_PER_THREAD
+    return lambda job, values: convert.launch((-(-values // per_block),), (_BLOCK_SIZE,), job)
