@@ -92,39 +92,38 @@ __device__ bool step(Env& env, Team& team) {
   const auto leaving = levels_long_ago(env, t - window), left = levels_long_ago(env, t - window - 1);
   const auto today = env.history[ring_slot(word_of(t))];
 
-  // Every load comes before the first store, so that a GPU has them all in flight at once.
-  team.each(env.states, [&](auto state) {
-    const int i = state.index, old_level = env.level[i], free_from = env.free_from[i], word = today[i];
-    const float population = env.population[i];
+  // In each phase the loads come before the first store, so that a GPU has them all in flight at once.
+  team.each(env.states.size, [&](int i) {
     float susceptible = env.susceptible[i], infected = env.infected[i], recovered = env.recovered[i];
     float vaccinated = env.vaccinated[i];
-    const int level = state.action ? state.action : old_level;
-
     float doses = floor(days_of_doses * (env.millions[i] * env.daily_vaccines_per_million_people));
     float vaccinations = min(doses, susceptible);
     float beta = intercept_multiplier * env.beta_intercept[i] + slope_multiplier * env.beta_slope[i] * lagged(i);
-    float infections = beta * __fdividef(susceptible - vaccinations, population) * infected;
+    float infections = beta * __fdividef(susceptible - vaccinations, env.population[i]) * infected;
     float recoveries = max(env.recovery_rate * infected, -recovered - vaccinations);
-    susceptible = max(0.f, susceptible - vaccinations - infections);
-    infected = max(0.f, infected + infections - env.recovery_rate * infected);
-    recovered += recoveries + vaccinations;
-    vaccinated += vaccinations;
-    float deaths = env.mortality * (recovered - vaccinated), new_deaths = env.mortality * recoveries;
+    env.susceptible[i] = max(0.f, susceptible - vaccinations - infections);
+    env.infected[i] = infected = max(0.f, infected + infections - env.recovery_rate * infected);
+    env.recovered[i] = recovered += recoveries + vaccinations;
+    env.vaccinated[i] = vaccinated += vaccinations;
+    const float deaths = env.deaths[i] = env.mortality * (recovered - vaccinated);
+    env.new_deaths[i] = env.mortality * recoveries;
+    env.able[i] = able_to_work(env, i, infected, deaths);
+  });
 
+  team.each(env.states, [&](auto state) {
+    const int i = state.index, old_level = env.level[i], free_from = env.free_from[i], word = today[i];
+    const int level = state.action ? state.action : old_level;
     // Each filter is a decaying sum of the changes of level, less the change that has just left the window.
     float filters[num_filters], change = level - old_level, expired = leaving(i) - left(i), response = 0;
     for (int j = 0; j < num_filters; ++j) {
       filters[j] = env.decay[j] * env.filters[j][i] + change - env.decay_over_window[j] * expired;
       response += env.filter_weights[j][i] * filters[j];
     }
-
+    for (int j = 0; j < num_filters; ++j) env.filters[j][i] = filters[j];
+    env.response[i] = unemployment_multiplier * response;
     env.level[i] = level;
     env.free_from[i] = state.action ? t + env.action_cooldown_period : free_from;
     today[i] = word & ~(255u << shift_of(t)) | level << shift_of(t);
-    env.susceptible[i] = susceptible, env.infected[i] = infected, env.recovered[i] = recovered;
-    env.vaccinated[i] = vaccinated, env.deaths[i] = deaths, env.new_deaths[i] = new_deaths;
-    for (int j = 0; j < num_filters; ++j) env.filters[j][i] = filters[j];
-    env.response[i] = unemployment_multiplier * response, env.able[i] = able_to_work(env, i, infected, deaths);
   });
 
   // Short phases let a CPU overlap their rounds, which one long chain of exponentials would not.
@@ -175,7 +174,7 @@ __device__ void observe(Env& env, Team& team) {
     obs.time = time;
   };
   team.each(env.states, [&](auto state) {
-    const int i = state.index;
+    const int i = state.index, free_from = env.free_from[i];
     const float per_head = __fdividef(1, env.population[i]);
     const float susceptible = env.susceptible[i] * per_head, infected = env.infected[i] * per_head;
     const float recovered = env.recovered[i] * per_head, deaths = env.deaths[i] * per_head;
@@ -190,7 +189,7 @@ __device__ void observe(Env& env, Team& team) {
     write_local(state.obs);
     write_national(state.obs);
     write_local(planner.obs.states[i]);
-    if (t + 1 < env.free_from[i]) state.mask.allow_only(0);
+    if (t + 1 < free_from) state.mask.allow_only(0);
   });
   team.once([&] {
     write_national(planner.obs);

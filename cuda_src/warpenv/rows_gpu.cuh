@@ -4,6 +4,15 @@
 
 namespace warpenv {
 
+// An output is not read again, so it should not push the constants out of the first-level cache.
+template <class T> WARPENV_FN void store_output(T& target, T value) {
+#ifdef __CUDACC__
+  __stcg(&target, value);
+#else
+  target = value;
+#endif
+}
+
 // All of a tile's replicas, or those whose bit is set in `chosen`.
 template <bool All> struct Rows {
   const Tile& tile;
@@ -52,13 +61,13 @@ template <bool All> struct Rows {
 
   template <class Part, class Target> WARPENV_FN void publish(Target target) const {
     auto stage = Part::Stage::in(tile);
-    cells<Part::width>([&](int r, int i) { target(r)[i] = stage(r, i); });
+    cells<Part::width>([&](int r, int i) { store_output(target(r)[i], stage(r, i)); });
   }
 
   template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<uint8_t> mask) const {
     nested<1, Group::size, Branch::size>([&](int r, int, int agent, int choice) {
       uint32_t bits = words(r, (Branch::word + (Branch::words > 1 ? choice / 32 : 0)) * Group::size + agent);
-      mask(r, agent * Group::choices + Branch::start + choice) = bits >> (choice & 31) & 1;
+      store_output(mask(r, agent * Group::choices + Branch::start + choice), uint8_t(bits >> (choice & 31) & 1));
     });
   }
 
@@ -79,6 +88,19 @@ template <bool All> struct Rows {
     Crew::barrier();
   }
 };
+
+// Asks for the state ahead of time. A step reads it phase after phase, and would wait for memory in each.
+WARPENV_FN void prefetch_state(const Tile& tile) {
+#ifdef __CUDACC__
+  plan::prefetched([&](auto array) {
+    using Array = decltype(array);
+    auto fetch = [&](int r, int i) { asm volatile("prefetch.global.L2 [%0];" ::"l"(&Array::in(tile)(r, i))); };
+    constexpr int STEP = 64 / sizeof(*Array::in(tile).first);  // values that one request brings
+    if constexpr (NARROW) Solo::share(Array::width, [&](int i) { fetch(min(Crew::rank(), tile.count - 1), i); });
+    else Crew::share((Array::width + 2 * STEP - 2) / STEP, [&](int k) { fetch(0, min(k * STEP, Array::width - 1)); });
+  });
+#endif
+}
 
 // f(rows) on the replicas that `test` picks, if there are any.
 template <class Test, class F> WARPENV_FN void where(const Tile& tile, Test test, F f) {

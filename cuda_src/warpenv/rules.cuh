@@ -21,7 +21,9 @@ template <class Rows, class Rules> WARPENV_FN void play(Rows rows, Stage stage, 
     plan::scratch([&](auto array) {
       rows.template cells<decltype(array)::width>([&](int r, int i) {
         auto& value = decltype(array)::in(tile)(r, i);
+        // NaN or −1. An integer gets 0 when items are reversed, so that reading it shows as a difference.
         memset(&value, sizeof value == 1 ? 1 : 255, sizeof value);
+        if (tile.has(REVERSED) && value == value) value = 0;
       });
     });
   const plan::Settings settings = plan::settings(tile);

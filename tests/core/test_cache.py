@@ -80,6 +80,7 @@ def test_missing_tools_and_folders_are_one_message(folder, monkeypatch):
     cache.folder().touch()
     with pytest.raises(CompileError, match="WARPENV_CACHE_DIR"):
         warpenv.make("cartpole", device="cpu")
+    monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setenv("PATH", ""), monkeypatch.setenv("CUDA_HOME", str(folder))
     with pytest.raises(CompileError, match=r"C\+\+ compiler 'g\+\+' was not found"):
         warpenv.make("cartpole", device="cpu")

@@ -129,4 +129,5 @@ def order(sim: Simulator, steps: int, seed: int) -> Results:
     try:
         compare(sim, backwards, steps, seed, tolerance=0)
     except Mismatch as mismatch:
-        yield "mistake", f"the order of a phase's items matters: {mismatch} when they run last to first"
+        cause = "the order of a phase's items matters, or scratch is read before it is written"
+        yield "mistake", f"{cause}: {mismatch} when they run last to first"

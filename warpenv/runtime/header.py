@@ -83,6 +83,7 @@ class _Plan:
             _constants(pool_size=layout.pool_size),
             _visitor("groups", (f"{group}()" for group in self.groups.values())),
             _visitor("parts", (f"{part}()" for part in self.parts)),
+            _visitor("prefetched", (f"{array}()" for array in layout.prefetched)),
             _visitor("scratch", (f"{array}()" for array in scratch)),
             _visitor("metrics", (f"{kept}(), {shown}()" for kept, shown in layout.metrics.values())),
             _visitor("pools", (f"{layout.fields[name]}(), {pool}()" for name, pool in layout.pools.items())),

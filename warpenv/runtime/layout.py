@@ -16,6 +16,7 @@ from warpenv.schema import Element, Image, stacked
 Target = Literal["cpu", "cuda"]
 
 SHARED_MEMORY = 47 * 1024  # of the 48 kB that a block gets on any GPU; reductions use the rest
+PREFETCHED_BYTES = 32  # an agent or a thread: a longer array is seldom read whole in a step
 MAX_VALUES = 2**25  # in one replica's array, so that indices within a tile fit 32 bits
 MAX_ARRAYS = 480  # a kernel's arguments have 4 kB
 
@@ -106,6 +107,7 @@ class Layout:
         self.data: list[DataArray] = []
         self.outputs: list[Leaf] = []
         self.inputs: list[Leaf] = []
+        self.prefetched: list[str] = []
         self.writers = Writers()
 
         # Shared memory goes to those who ask first: the framework, then scratch, then observations.
@@ -264,7 +266,11 @@ class Layout:
         c_type: str = "",
     ) -> str:
         self.data.append(DataArray(name, kind, np.dtype(dtype), shape, value, interleaved=self.narrow))
-        return f"Stored<{c_type or C_TYPES[np.dtype(dtype)]}, {len(self.data) - 1}, {_width(name, shape)}>"
+        array = f"Stored<{c_type or C_TYPES[np.dtype(dtype)]}, {len(self.data) - 1}, {_width(name, shape)}>"
+        short = nbytes(self.data[-1]) <= PREFETCHED_BYTES * max(self.team_size, self.spec.num_agents)
+        if kind in ("state", "parameter") and short:
+            self.prefetched.append(array)
+        return array
 
     def _constant(self, name: str, dtype: np.dtype, shape: tuple[int, ...], value: np.ndarray | None) -> str:
         self.data.append(DataArray(name, "constant", dtype, shape, value))

@@ -49,7 +49,7 @@ class _Paster:
         return pasted
 
     def text(self, text: str, path: Path) -> str:
-        name = cpp.string(str(path))
+        name = cpp.string(str(path).replace('"', "'"))  # nvcc does not escape a quote on its way to ptxas
         lines = [f"#line 1 {name}"]
         for number, line in enumerate(text.split("\n"), 1):
             include = _INCLUDE.match(line)
