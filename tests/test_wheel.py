@@ -6,7 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from hatchling.builders.wheel import WheelBuilder
+import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 SHIPPED = [
@@ -34,8 +34,9 @@ assert sim.step(sim.sample_actions()).episode["length"].tolist() == [1, 1, 1]
 
 
 def test_the_wheel_holds_every_shipped_file_and_works_outside_the_checkout(tmp_path):
+    builder = pytest.importorskip("hatchling.builders.wheel").WheelBuilder(str(ROOT))
     installed = tmp_path / "site packages"
-    (built,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    (built,) = builder.build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(built) as wheel:
         wheel.extractall(installed)
 

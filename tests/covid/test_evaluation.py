@@ -151,6 +151,7 @@ def test_the_command_never_overwrites_a_report_by_default(tmp_path, monkeypatch)
         result = CliRunner().invoke(main, ["eval", f"{__file__}:Walk", *options, "--replica", "3"])
         assert result.exit_code == 0, result.output
         report, folder = json.loads(result.stdout), tmp_path / "runs" / f"eval-{number}"
+        assert report.pop("mean_return") == {"walkers": 4 * value}
         assert report == json.loads((folder / "report.json").read_text())
         expected = {
             "episodes": 5,
