@@ -37,7 +37,7 @@ def constant_policy(sim: Simulator, actions: float | Mapping[str, float]) -> Pol
     values = actions if isinstance(actions, Mapping) else dict.fromkeys(sim.groups, actions)
     if unknown := [name for name in values if name not in sim.groups]:
         raise ValueError(f"no group is named {unknown[0]!r}; the groups are {', '.join(sim.groups)}")
-    players = {name: _constant_player(sim, name, values.get(name, 0)) for name in sim.groups}
+    players = {name: constant_player(sim, name, values.get(name, 0)) for name in sim.groups}
     return lambda step: {name: play(step) for name, play in players.items()}
 
 
@@ -60,7 +60,7 @@ def find_policy(env: Environment, name: str, data: Path | None = None) -> FixedP
     return offered[name]
 
 
-def _constant_player(sim: Simulator, name: str, value: float) -> Callable[[Step], Any]:
+def constant_player(sim: Simulator, name: str, value: float) -> Callable[[Step], Any]:
     actions, agents = sim.groups[name].actions, (sim.num_envs, sim.groups[name].size)
     if not math.isfinite(value):
         raise ValueError(f"the constant action of group {name!r} must be finite, got {value}")

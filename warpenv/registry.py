@@ -102,7 +102,7 @@ def _module_file(module: str, folder: Path) -> Path | None:
     return next((path.resolve() for path in candidates if path.suffix == ".py" and path.is_file()), None)
 
 
-def _import(module: str) -> ModuleType:
+def import_module(module: str) -> ModuleType:
     if (
         not module.startswith("warpenv.")
         and module not in sys.modules
@@ -132,7 +132,7 @@ def _import(module: str) -> ModuleType:
 
 def _find_class(path: str) -> type[Environment]:
     module_name, _, name = path.partition(":")
-    module = _import(module_name)
+    module = import_module(module_name)
     classes = {
         key: value
         for key, value in vars(module).items()

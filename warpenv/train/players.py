@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warpenv import registry
-from warpenv.policies import _constant_player
+from warpenv.policies import constant_player
 from warpenv.schema.serialization import pack
 from warpenv.simulator import Simulator
 from warpenv.train.checkpoint import Checkpoint, PolicyRecord, require_same
@@ -19,7 +19,7 @@ def imported(name: str) -> Callable[..., Any]:
     if not module:
         raise ValueError(f"expected module:name or file.py:name, got {name!r}")
     try:
-        return getattr(registry._import(module), attribute)
+        return getattr(registry.import_module(module), attribute)
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(f"cannot import {name!r}: {error}") from error
 
@@ -62,6 +62,6 @@ def fixed_player(sim: Simulator, name: str, config: GroupConfig) -> Player:
     if config.script is not None:
         return imported(config.script)
     if config.mode == "constant":
-        return _constant_player(sim, name, config.action)
+        return constant_player(sim, name, config.action)
     actions = sim.inputs.empty()
     return lambda step: sim.sample_actions(out=actions)[name]
