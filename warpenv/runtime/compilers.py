@@ -31,7 +31,7 @@ HOST_FLAGS = (
 HOST_OPTIMISED = (
     *("-O3", "-fwhole-program", "-fno-tree-slp-vectorize", "-fno-split-loops"),
     # Branches stay as they were written, so that they turn into vector selects.
-    *("-fno-thread-jumps", "-fno-tree-sink"),
+    *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
     *("--param=max-completely-peeled-insns=4000", "--param=sra-max-scalarization-size-Ospeed=8192"),
     # `flatten` misses a helper that is called inside a phase, and one call left there keeps a loop scalar.
     *(
