@@ -127,8 +127,9 @@ __device__ bool step(Env& env, Team& team) {
   });
 
   // Short phases let a CPU overlap their rounds, which one long chain of exponentials would not.
+  team.each(env.response.size, [&](int i) { env.response[i] = softplus(env.response[i]); });
   team.each(env.states.size, [&](int i) {
-    float unemployed = (softplus(env.response[i]) + env.unemployment_bias[i]) * env.population[i] * 0.01f;
+    float unemployed = (env.response[i] + env.unemployment_bias[i]) * env.population[i] * 0.01f;
     env.unemployed[i] = unemployed;
     env.productivity[i] = env.earned[i] = max(0.f, env.able[i] - unemployed) * per_worker + subsidy * env.population[i];
     env.most_earned[i] = max_productivity(env, i, per_worker);

@@ -36,6 +36,8 @@ _MODULES = ("runtime.declaration", "environment", "registry", "simulator")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("warpenv")
     if name in __all__:
         for module in _MODULES:
             if value := vars(importlib.import_module(f"warpenv.{module}")).get(name):

@@ -58,6 +58,8 @@ class Inputs:
         if type(actions) is not dict and not isinstance(actions, Mapping) and len(self._tree) == 1:
             actions = dict.fromkeys(self._tree, actions)
         try:
+            if len(actions) == len(self._tree) == len(self.leaves):
+                return [*map(actions.__getitem__, self._tree)]
             if len(actions) == len(self._tree):
                 return [
                     actions[leaf.path[0]] if len(leaf.path) == 1 else {**actions[leaf.path[0]]}[leaf.path[1]]
@@ -76,7 +78,7 @@ class Inputs:
             tensor = tensors[slot]
             if not (
                 isinstance(tensor, Tensor)
-                and tensor.dtype in types
+                and (flag := types.get(tensor.dtype)) is not None
                 and tensor.shape == shape
                 and tensor.device == self._device
                 and tensor.is_contiguous()
@@ -87,19 +89,14 @@ class Inputs:
                         f"{tuple(shape)} on {self._device}"
                     )
                 tensor = tensors[slot] = self._convert(leaf, shape, tensor)
-            flags |= types[tensor.dtype]
+                flag = types[tensor.dtype]
+            flags |= flag
         return self._pack(flags, *map(Tensor.data_ptr, tensors)), tensors
 
     def _convert(self, leaf: Leaf, shape: torch.Size, value: Any) -> Tensor:
         if isinstance(value, Tensor):
-            kind = (
-                "f"
-                if value.is_floating_point()
-                else "b"
-                if value.dtype == torch.bool or value.is_complex()
-                else "i"
-            )
-            check_kind(leaf, kind, value.dtype)
+            kind = "f" if value.is_floating_point() else "c" if value.is_complex() else "i"
+            check_kind(leaf, "b" if value.dtype == torch.bool else kind, value.dtype)
         else:
             value = np.asarray(value)
             check_kind(leaf, value.dtype.kind, value.dtype)

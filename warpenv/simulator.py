@@ -106,7 +106,7 @@ class Simulator:
         return self._run_plain(engine, Flag.RESET, out, 0 if chosen is None else chosen.data_ptr())
 
     def step(self, actions: ActionDict | torch.Tensor, out: Step | None = None) -> Step:
-        engine = self.running_engine()
+        engine = (self._started and self._engine) or self.running_engine()
         if out is None:
             call, _alive = self.inputs.pack(actions, self.flags | self.new_flags | _STEP)
             out = self.outputs.new()

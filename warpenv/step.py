@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from warpenv.runtime import memory
 from warpenv.runtime.engine import Engine
@@ -151,7 +152,7 @@ class Outputs:
         if binding is None or binding.owner is not self._token:
             binding = self._bind_foreign(out)
         # Autograd cannot see a kernel's writes. This makes it refuse a gradient through a stale observation.
-        torch.autograd.graph.increment_version(binding.written)
+        increment_version(binding.written)
         return binding.packed
 
     def _step(self, tensors: Sequence[Tensor], packed: bytes | None = None) -> Step:

@@ -44,7 +44,7 @@ static void run_share(const Data& data, const Outputs& outputs, const Call& call
     } else refused = data.fault->kind;
     if (refused) return;
   }
-  run([](const Tile& tile) { run_tile(tile); });
+  run([](const Tile& tile) { prefetch_outputs(tile), run_tile(tile); });
 }
 
 static void run(const Data& data, const Outputs& outputs, const Call& call, int threads) {

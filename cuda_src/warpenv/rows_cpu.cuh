@@ -103,6 +103,16 @@ template <bool All> struct Rows {
   }
 };
 
+// In a batch too large for the caches, asks for the observations' lines, which then arrive while the rules run.
+WARPENV_FN void prefetch_outputs(const Tile& tile) {
+  plan::parts([&](auto part) {
+    using Part = decltype(part);
+    constexpr int BYTES = Part::Out::width * sizeof(typename Part::Value);
+    if (NARROW || BYTES > 4096 || tile.data.num_envs * BYTES < 6 << 20) return;
+    for (int offset = 0; offset < BYTES; offset += 64) __builtin_prefetch((char*)Part::Out::in(tile).first + offset, 1, 2);
+  });
+}
+
 template <class Test, class F> WARPENV_FN void where(const Tile& tile, Test test, F f) {
   if constexpr (NARROW) {
     static_assert(WARPENV_TILE_SIZE <= 64);

@@ -4,10 +4,10 @@
 
 namespace warpenv {
 
-// An output is not read again, so it should not push the constants out of the first-level cache.
+// This kernel does not read an output again, so the caches should drop it before they drop state.
 template <class T> WARPENV_FN void store_output(T& target, T value) {
 #ifdef __CUDACC__
-  __stcg(&target, value);
+  __stcs(&target, value);
 #else
   target = value;
 #endif

@@ -15,6 +15,8 @@ from warpenv.runtime import cache, compilers
 from warpenv.runtime.layout import Layout, Target
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+# As Triton finds them: the public calls cost as much as a launch.
+_current_stream, _current_device = torch._C._cuda_getCurrentRawStream, torch._C._cuda_getDevice
 
 
 class _Thread(threading.local):
@@ -82,20 +84,18 @@ class Function:
         self._launch = self._function._launch_kernel  # what prepared_async_call calls, once it has packed
 
     def launch(self, grid: tuple[int], block: tuple[int], *arguments: bytes) -> None:
-        # Triton's way to the current stream: the public calls cost as much as the launch.
-        handle = torch._C._cuda_getCurrentRawStream(self._index)
-        if handle:
+        if handle := _current_stream(self._index):
             stream, ours = _stream_beside(self._index, handle)
             current = torch.cuda.current_stream(self._index)
             ours.wait_stream(current)
             _in_context(self._index, lambda: self._launch(grid, block, b"".join(arguments), 0, stream))
             current.wait_stream(ours)
-        elif _thread.has_context and torch._C._cuda_getDevice() == self._index:
+        elif _thread.has_context and _current_device() == self._index:
             self._launch(grid, block, b"".join(arguments), 0, None)  # torch's default stream is CUDA's own
         else:
             _in_context(self._index, lambda: self._launch(grid, block, b"".join(arguments), 0, None))
             torch.cuda.default_stream(self._index).query()  # any call into CUDA's runtime binds the thread
-            _thread.has_context = torch._C._cuda_getDevice() == self._index
+            _thread.has_context = _current_device() == self._index
 
 
 class CudaKernel:

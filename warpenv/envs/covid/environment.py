@@ -115,7 +115,8 @@ class Covid(Environment):
                 "history": State(int, "history_words", "states"),
                 "filters": State(float, "num_filters", "states"),
                 "subsidy_level": State(int),
-                **{name: Scratch(float, "states") for name in ("response", "able")},
+                "response": Scratch(float, -(-states // 16) * 16),  # whole vectors; the spare end is never used
+                "able": Scratch(float, "states"),
                 **{
                     name: Scratch(float, "everyone")
                     for name in ("new_deaths", "earned", "most_earned", "welfare")
