@@ -115,7 +115,9 @@ class Covid(Environment):
                 "history": State(int, "history_words", "states"),
                 "filters": State(float, "num_filters", "states"),
                 "subsidy_level": State(int),
-                "response": Scratch(float, -(-states // 16) * 16),  # whole vectors; the spare end is never used
+                "response": Scratch(
+                    float, -(-states // 16) * 16
+                ),  # whole vectors; the spare end is never used
                 "able": Scratch(float, "states"),
                 **{
                     name: Scratch(float, "everyone")
