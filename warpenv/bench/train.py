@@ -199,6 +199,10 @@ def shipped_configs(
         sim = warpenv.make(planned.env, planned.num_envs, device, stack=planned.config.stack)
         trainer = Trainer(sim, planned.config, seed)
         histories[name] = list(trainer)
+        if trainer.self_play:  # a group that plays itself has the same mean return however good it is
+            rates = {key: value for key, value in histories[name][-1].items() if key.startswith("win_rate/")}
+            yield {"case": f"learning: {name}", "seed": seed, "seconds": trainer.seconds, **rates}
+            continue
         random = evaluate(sim, random_policy(sim), 1000, ()).returns
         for group, learner in trainer.learners.items():
             trained = evaluate(sim, partial(_among_random_players, sim, learner.policy), 1000, ()).returns
