@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from warpenv.files import CUDA_SRC
 from warpenv.runtime.declaration import Constant, Spec
@@ -59,17 +59,6 @@ class Environment(BaseModel):
             else f"{name} {reason}".strip()
         )
 
-    @classmethod
-    def check_setting(cls, name: str, value: object) -> None:
-        """Refuse a value outside the type and bounds of the setting `name`, if there is one."""
-        if field := cls.model_fields.get(name):
-            try:
-                TypeAdapter(field.rebuild_annotation(), config={"allow_inf_nan": False}).validate_python(
-                    value
-                )
-            except ValidationError as error:
-                raise ValueError(cls._explain({**error.errors()[0], "loc": [name]})) from None
-
     def declare(self) -> Spec:
         raise NotImplementedError(f"{type(self).__name__} must define declare(), which returns a Spec")
 
@@ -95,7 +84,8 @@ class Environment(BaseModel):
         if not isinstance(spec, Spec):
             raise ValueError(f"{type(self).__name__}.declare() must return a Spec, got {spec!r}")
         sizes, fields = dict(spec.sizes), dict(spec.fields)
-        for name, value in {**dict(self), "max_episode_steps": self.max_episode_steps or INT_MAX}.items():
+        settings = {name: getattr(self, name) for name in type(self).model_fields}
+        for name, value in {**settings, "max_episode_steps": self.max_episode_steps or INT_MAX}.items():
             if name in sizes or name in fields or not isinstance(value, int | float):
                 continue
             if _COMPILED in type(self).model_fields[name].metadata:

@@ -14,6 +14,7 @@ from warpenv.inputs import ActionDict, Inputs
 from warpenv.runtime import devices, seeding
 from warpenv.runtime.data import DataManager
 from warpenv.runtime.engine import Engine, Flag
+from warpenv.settings import Settings
 from warpenv.snapshot import FORMAT_VERSION, Snapshot
 from warpenv.step import Outputs, RolloutStorage, Step
 
@@ -46,11 +47,12 @@ class Simulator:
     ) -> None:
         if autoreset not in _MODE_FLAGS:
             raise ValueError(f"autoreset must be one of {', '.join(_MODE_FLAGS)}, got {autoreset!r}")
-        self.env, self.spec = env, env.full_spec()
+        self.spec = env.full_spec()
         self.num_envs, self.device = _count(num_envs, "num_envs"), devices.resolve(device)
         self.autoreset, self.stack = autoreset, stack
         self._engine: Engine | None = Engine(self.spec, self.num_envs, self.device, stack, debug)
-        self.data.check_setting = env.check_setting
+        self._settings = Settings(env, self.engine.layout)
+        self.data.setters = dict.fromkeys(self._settings.names, self._settings.change)
         self.groups = {name: group.stacked(stack) for name, group in self.spec.groups.items()}
         self.global_state = self.spec.global_state
         self.inputs = Inputs(self.engine, self.num_envs, self.device)
@@ -67,6 +69,11 @@ class Simulator:
         raise TypeError(
             "a simulator cannot be copied or pickled: make another, and restore this one's snapshot()"
         )
+
+    @property
+    def env(self) -> Environment:
+        """The settings as they are now, after any assignment to `data` or `restore`."""
+        return self._settings.env
 
     @property
     def engine(self) -> Engine:
@@ -148,6 +155,7 @@ class Simulator:
         """Go back to a snapshot, its numeric settings included. `observe()` then gives its observations."""
         saved = self.data.of_kind(*_SAVED)
         snapshot.check_fits(self._layout(), saved)
+        self._settings.adopt(self.data, snapshot.tensors)
         for name, tensor in saved.items():
             tensor.copy_(snapshot.tensors[name])
         self._started = True

@@ -29,8 +29,9 @@ def test_bad_names_and_values_are_named(device):
         data["plaice"]
     with pytest.raises(ValueError, match=r"place has shape \(2, 3\)"):
         data["place"] = [1, 2]
-    with pytest.raises(ValueError, match=r"place is int32, which cannot hold 1\.5"):
-        data["place"] = 1.5
+    for fraction in 1.5, torch.tensor(1.5, device=device):
+        with pytest.raises(ValueError, match=r"place is int32, which cannot hold 1\.5"):
+            data["place"] = fraction
     with pytest.raises(ValueError, match="cliff is int32"):
         warpenv.make(Herd, device=device, cliff=2**40)
 

@@ -133,7 +133,10 @@ def test_a_setting_changes_while_running(device):
 def test_outliving_the_history_is_an_error(device):
     sim = warpenv.make("covid", device=device)
     sim.reset()
-    sim.data["episode_length"], sim.data["t"] = 900, 600
+    with pytest.raises(ValueError, match="episode_length=900 changes the compiled kernel"):
+        sim.data["episode_length"] = 900
+    sim.data["episode_length"].fill_(900)
+    sim.data["t"] = 600
     with pytest.raises(ValueError, match=r"covid\.cu:\d+: an episode longer than"):
         sim.step(sim.sample_actions())
         sim.check_errors()

@@ -28,15 +28,6 @@ def test_a_bad_setting_is_named(name, value):
         warpenv.make("covid", **{name: value})
 
 
-def test_a_running_setting_keeps_to_its_bounds(device):
-    data = warpenv.make("covid", device=device).data
-    for name, value in {"subsidy_interval": 0, "max_episode_steps": 0, "risk_free_interest_rate": 3}.items():
-        before = data[name].item()
-        with pytest.raises(ValueError, match=f"{name}={value}: Input should be"):
-            data[name] = value
-        assert data[name].item() == before
-
-
 def test_a_misspelt_date_is_told_the_spelling():
     with pytest.raises(ValueError, match="start_date='3/22/2020': expected a date as YYYY-MM-DD"):
         warpenv.make("covid", start_date="3/22/2020")

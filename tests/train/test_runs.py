@@ -65,6 +65,15 @@ def test_a_resumed_run_is_the_unbroken_one(env, options, tmp_path):
     torch.testing.assert_close(resumed.checkpoint().tensors, whole.checkpoint().tensors, rtol=0, atol=0)
 
 
+def test_a_curriculum_resumes_where_it_was():
+    first = trainer_for("cartpole", iterations=4)
+    first.sim.data["gravity"] = 5.3
+    first.iterate()
+    resumed = trainer_for("cartpole", iterations=4, resume=first.checkpoint())
+    assert resumed.sim.env.gravity == 5.3
+    assert untimed(list(resumed)) == untimed(list(first))
+
+
 def test_a_checkpoint_moves_between_devices(device):
     first = trainer_for(Game(match=1), device, iterations=8)
     for _ in range(4):

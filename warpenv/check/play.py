@@ -13,14 +13,14 @@ def random_play(sim: Simulator, steps: int, seed: int) -> Iterator[tuple[str, bo
     Episodes may outlast the run, so all are truncated shortly before its end.
     """
     limit = sim.env.max_episode_steps or INT_MAX
-    sim.data["max_episode_steps"] = limit
+    in_force = sim.data["max_episode_steps"].fill_(limit)  # through the view: the declaration stays as it is
     sim.reset(seed=seed)
     yield "at reset", True
     for step in range(1, steps + 1):
         if step == steps - steps // 8:
-            sim.data["max_episode_steps"] = 1
+            in_force.fill_(1)
         yield f"in step {step}", False
-        sim.data["max_episode_steps"] = limit
+        in_force.fill_(limit)
         if sim.autoreset == "disabled":
             sim.reset(mask=sim.data.tensors["_ended"] != 0)
 

@@ -1,6 +1,7 @@
 """The data manager: every declared field as a tensor on the simulator's device."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,12 +34,12 @@ class DataManager(Mapping[str, torch.Tensor]):
 
     def __init__(self, layout: Layout, num_envs: int, device: torch.device) -> None:
         self.num_envs, self.pitch = num_envs, _pitch(num_envs)
-        self.check_setting: Callable[[str, object], None] = lambda name, value: None
+        self.setters: dict[str, Callable[[DataManager, str, Any], None]] = {}  # in place of a plain copy
         self.arrays = {array.name: array for array in layout.data}
         self.tensors = {array.name: self._allocate(array, device) for array in layout.data}
         for array in layout.data:
             if array.value is not None:
-                self._assign(array.name, array.value)
+                self.assign({array.name: array.value})
 
     def _allocate(self, array: DataArray, device: torch.device) -> torch.Tensor:
         if array.kind == "constant":
@@ -56,12 +57,11 @@ class DataManager(Mapping[str, torch.Tensor]):
 
     def __setitem__(self, name: str, value: ArrayLike | torch.Tensor) -> None:
         """Copy `value` into the field, with broadcasting."""
-        is_scalar = self[name].ndim == 0
-        if is_scalar and not (isinstance(value, torch.Tensor) and value.is_cuda):  # a GPU is not waited for
-            plain = value if isinstance(value, torch.Tensor) else np.asarray(value)
-            if plain.ndim == 0:
-                self.check_setting(name, plain.item())
-        self._assign(name, value)
+        self[name]  # refuses an unknown name
+        if setter := self.setters.get(name):
+            setter(self, name, value)
+        else:
+            self.assign({name: value})
 
     def __iter__(self) -> Iterator[str]:
         return (name for name in self.tensors if not name.startswith("_"))
@@ -69,18 +69,24 @@ class DataManager(Mapping[str, torch.Tensor]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def _assign(self, name: str, value: ArrayLike | torch.Tensor) -> None:
+    def assign(self, values: Mapping[str, Any]) -> None:
+        """Copy in all of the values or, if one does not fit, none."""
+        for name, source in [(name, self._fitted(name, value)) for name, value in values.items()]:
+            self.tensors[name].copy_(source)
+
+    def _fitted(self, name: str, value: ArrayLike | torch.Tensor) -> torch.Tensor:
         target = self.tensors[name]
-        source = (
-            value.detach() if isinstance(value, torch.Tensor) else _cast(self.arrays[name], np.asarray(value))
-        )
+        if isinstance(value, torch.Tensor) and torch.can_cast(value.dtype, target.dtype):
+            source = value.detach()
+        else:  # a tensor of floats for integers is checked too, which waits for its device
+            plain = value.detach().cpu().double() if isinstance(value, torch.Tensor) else value
+            source = _cast(self.arrays[name], np.asarray(plain))
         try:
-            source = source.expand(target.shape)
+            return source.expand(target.shape)
         except RuntimeError:
             raise ValueError(
                 f"{name} has shape {tuple(target.shape)}; its value has {tuple(source.shape)}"
             ) from None
-        target.copy_(source)
 
     def of_kind(self, *kinds: str) -> dict[str, torch.Tensor]:
         return {name: tensor for name, tensor in self.tensors.items() if self.arrays[name].kind in kinds}

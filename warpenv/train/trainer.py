@@ -51,6 +51,7 @@ class Trainer:
         resume: Checkpoint | None = None,
     ) -> None:
         self.sim, self.config, self.seed = sim, config or TrainConfig(), seed
+        self._first_env = sim.env  # identifies the run; later changes of setting are in the snapshot
         models, self.players = models or {}, dict(players or {})
         if sim.autoreset != "same_step":
             raise ValueError(f"training needs autoreset='same_step', not {sim.autoreset!r}")
@@ -205,9 +206,9 @@ class Trainer:
 
     def _header(self, policies: Mapping[str, Policy], layouts: list) -> Header:
         return Header(
-            environment=type(self.sim.env).__name__,
-            source=source_of(self.sim.env),
-            settings=self.sim.env.model_dump(mode="json"),
+            environment=type(self._first_env).__name__,
+            source=source_of(self._first_env),
+            settings=self._first_env.model_dump(mode="json"),
             num_envs=self.num_envs,
             seed=self.seed,
             config=self.config,

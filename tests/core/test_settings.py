@@ -1,0 +1,116 @@
+"""Settings that change while a simulator runs."""
+
+import gc
+import weakref
+from functools import cached_property
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import warpenv
+from tests.core.herd import Herd
+from tests.core.steps import assert_same, play
+from warpenv.envs.covid.calibration import load_calibration
+
+
+def constants(sim):
+    return {name: tensor.flatten().clone() for name, tensor in sim.data.of_kind("constant").items()}
+
+
+@pytest.mark.parametrize(
+    ("env", "name", "value"),
+    [
+        ("tag_gridworld", "grid_length", 4),  # moves the pool of starts
+        ("tag_continuous", "max_turn", 0.25),  # redraws a table
+        ("cartpole", "max_episode_steps", None),
+        ("covid", "episode_length", 5),
+    ],
+)
+def test_a_change_plays_as_if_made_with_it(device, env, name, value):
+    changed, made = warpenv.make(env, 3, device), warpenv.make(env, 3, device, **{name: value})
+    changed.data[name] = value
+    assert changed.env == made.env
+    assert_same(changed.reset(seed=0), made.reset(seed=0))
+    for step, wanted in zip(play(changed, 8), play(made, 8), strict=True):
+        assert_same(step, wanted)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["min_turn", "max_turn"]), st.integers(-3, 3)), max_size=5))
+def test_a_table_follows_any_run_of_changes(changes):
+    sim = warpenv.make("tag_continuous", device="cpu", min_turn=-1, max_turn=1)
+    ends = {"min_turn": -1, "max_turn": 1}
+    for name, value in changes:
+        wanted = ends | {name: value}
+        if wanted["min_turn"] > wanted["max_turn"]:
+            with pytest.raises(ValueError, match="is above max_turn"):
+                sim.data[name] += value - ends[name]
+        else:
+            sim.data[name] += value - ends[name]
+            ends = wanted
+    assert {name: sim.data[name].item() for name in ends} == ends
+    torch.testing.assert_close(sim.data["turn_table"][1:], torch.linspace(*ends.values(), 10))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("subsidy_interval", 0, "subsidy_interval=0: Input should be greater"),
+        ("subsidy_interval", torch.tensor(1.5), "valid integer"),
+        ("subsidy_interval", [1, 2], "valid integer"),
+        ("pop_between_age_18_65", 0.01, "never works"),
+        ("episode_length", 900, "make a new simulator"),
+    ],
+)
+def test_a_refused_change_changes_nothing(device, name, value, cause):
+    sim = warpenv.make("covid", device=device)
+    before, env = constants(sim), sim.env
+    with pytest.raises(ValueError, match=cause):
+        sim.data[name] = value
+    assert_same(constants(sim), before)
+    assert sim.env is env
+
+
+def test_other_constants_and_parameters_are_kept(device, tmp_path):
+    fit, path = load_calibration(None, None), tmp_path / "fit.json"
+    fit.save(path)
+    sim = warpenv.make("covid", 2, device, calibration=path)
+    sim.data["mortality"], sim.data["slope_multiplier"] = 0.5, [2, 3]
+    before = constants(sim)
+    fit.model_copy(update={"recovery_rate": 0.5}).save(path)
+    sim.data["subsidy_interval"] = 7
+    assert_same(constants(sim), before | {"subsidy_interval": torch.tensor([7], dtype=torch.int32)})
+    assert sim.data["slope_multiplier"].tolist() == [2, 3]
+
+
+def test_a_snapshot_brings_its_settings(device):
+    small = warpenv.make("tag_gridworld", 1, device, grid_length=4, wall_hit_penalty=0.3)
+    sim = warpenv.make("tag_gridworld", 1, device, max_episode_steps=9)
+    small.reset(seed=0)
+    sim.restore(small.snapshot())
+    assert sim.env == small.env
+    sim.data["grid_length"] = 10
+    sim.reset()
+    assert sim.data["x"][0, 0] == 5
+
+
+def test_a_cached_number_is_no_setting():
+    class Cached(Herd):
+        @cached_property
+        def twice(self):
+            return 2 * self.cliff
+
+    env = Cached()
+    assert env.twice and "twice" not in env.full_spec().fields
+
+
+def test_a_dropped_simulator_frees_its_memory_at_once(device):
+    sim = warpenv.make(Herd, 2, device)
+    data = weakref.ref(sim.data)
+    gc.disable()
+    try:
+        del sim
+        assert data() is None
+    finally:
+        gc.enable()
