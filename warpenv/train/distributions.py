@@ -54,6 +54,9 @@ class MaskedMultiCategorical:
 
     def sample(self, generator: torch.Generator | None = None, uniform: Tensor | None = None) -> Tensor:
         """Draw int64 actions. `uniform`, shaped like them and within [0, 1], replaces the random numbers."""
+        if uniform is None and generator is None and torch.compiler.is_compiling():
+            # The Gumbel-max trick has no running sum, so it compiles into one kernel.
+            return self._as_actions([(run - _gumbel_negated(run)).argmax(0) for run in self._logits])
         if uniform is None:
             uniform = torch.rand(self.action_shape, generator=generator, device=self._logits[0].device)
         choices = []
@@ -93,6 +96,11 @@ class MaskedMultiCategorical:
     def _total(self, runs: list[Tensor]) -> Tensor:
         first, *rest = (run.sum((0, 1)) for run in runs)
         return sum(rest, first).view(self.batch_shape)
+
+
+def _gumbel_negated(like: Tensor) -> Tensor:
+    # Bounded, so that it never lifts a forbidden choice.
+    return (-torch.rand_like(like).clamp(1e-30, 1 - 2**-24).log()).log()
 
 
 def _split(tensor: Tensor, sizes: list[int]) -> Sequence[Tensor]:

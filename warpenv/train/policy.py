@@ -91,18 +91,6 @@ class Normaliser(nn.Module):
             vector.moments.update(parts if isinstance(parts, Tensor) else parts[name], counted)
 
 
-class _Choices(MaskedMultiCategorical):
-    """Draws without a running sum where that lets torch.compile make one kernel of them."""
-
-    def draw(self) -> Tensor:
-        if not torch.compiler.is_compiling():
-            return self.sample()
-        # The Gumbel-max trick. The noise is bounded, so it never lifts a forbidden choice.
-        uniforms = (torch.rand_like(run).clamp(1e-30, 1 - 2**-24) for run in self._logits)
-        runs = zip(self._logits, uniforms, strict=True)
-        return self._as_actions([(run - (-uniform.log()).log()).argmax(0) for run, uniform in runs])
-
-
 class ActionDistribution:
     """Masked choices on the branches, and independent Gaussians in which ±1 are the ends of each range."""
 
@@ -114,12 +102,14 @@ class ActionDistribution:
             outputs, mean = outputs.split([outputs.shape[-1] - len(log_std), len(log_std)], -1)
             self.gaussian = mean, log_std
         if actions.branches:
-            self.choices = _Choices(outputs, mask, actions.branches)
+            self.choices = MaskedMultiCategorical(outputs, mask, actions.branches)
 
     def draw(self, greedy: bool = False) -> Action:
         action = {}
         if self.choices is not None:
-            action["discrete"] = (self.choices.mode() if greedy else self.choices.draw()).view(self.rows, -1)
+            action["discrete"] = (self.choices.mode() if greedy else self.choices.sample()).view(
+                self.rows, -1
+            )
         if self.gaussian is not None:
             mean, log_std = self.gaussian
             action["continuous"] = mean if greedy else mean + log_std.exp() * torch.randn_like(mean)
