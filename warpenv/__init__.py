@@ -45,15 +45,19 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module 'warpenv' has no attribute {name!r}")
 
 
-def register(gymnasium_id: str, env: Any) -> None:
-    """Offer `env`, which is anything that `make` takes, to `gymnasium.make` and `make_vec`."""
+def register(gymnasium_id: str, env: Any, max_episode_steps: int | None = None) -> None:
+    """Offer `env`, which is anything that `make` takes, to `gymnasium.make` and `make_vec`.
+
+    A time limit given here replaces the environment's own, and either function can then change it.
+    """
     gymnasium.register(
         gymnasium_id,
-        entry_point="warpenv.adapters.single:SingleEnv",
+        entry_point=f"warpenv.adapters.single:{'SingleEnv' if max_episode_steps is None else 'UnlimitedEnv'}",
         vector_entry_point="warpenv.adapters.vector:VectorEnv",
+        max_episode_steps=max_episode_steps,
         kwargs={"env": env},
     )
 
 
 for _name, _built_in in BUILT_IN.items():
-    register(_built_in.gymnasium_id, _name)
+    register(_built_in.gymnasium_id, _name, _built_in.max_episode_steps)

@@ -58,3 +58,10 @@ def test_maskable_ppo_learns():
 def test_mixed_actions_are_refused():
     with pytest.raises(ValueError, match="'keepers' has both discrete and continuous"):
         SB3VecEnv(Arena, "keepers", {"runners": "random"})
+
+
+def test_reset_options_are_refused():
+    envs = SB3VecEnv("cartpole", num_envs=2)
+    envs.set_options({"low": -0.2})
+    with pytest.raises(ValueError, match="low"):
+        envs.reset()

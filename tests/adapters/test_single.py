@@ -6,8 +6,11 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from tests.adapters.arena import Arena
+from warpenv.adapters.group import GroupVectorEnv
 from warpenv.adapters.single import SingleEnv
+from warpenv.adapters.vector import VectorEnv
 from warpenv.envs import BUILT_IN
+from warpenv.registry import resolve
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized|not having a spec)")
 
@@ -15,6 +18,30 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normal
 @pytest.mark.parametrize("name", ["cartpole", "covid", "mpe_spread"])
 def test_gymnasium_accepts_a_built_in(name):
     check_env(gymnasium.make(BUILT_IN[name].gymnasium_id).unwrapped)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_registered_time_limit_is_the_environments(name):
+    assert gymnasium.spec(BUILT_IN[name].gymnasium_id).max_episode_steps == resolve(name).max_episode_steps
+
+
+@pytest.mark.parametrize(("given", "length"), [({}, 200), *(({"max_episode_steps": n}, n) for n in (7, 260))])
+def test_gymnasium_sets_the_time_limit(given, length):
+    env = gymnasium.make("warpenv/Pendulum-v1", **given)
+    envs = gymnasium.make_vec("warpenv/Pendulum-v1", device="cpu", **given)
+    for each, action in (env, [0.0]), (envs, [[0.0]]):
+        each.reset(seed=0)
+        assert next(t for t in range(1, 999) if each.step(np.float32(action))[3]) == length
+
+
+@pytest.mark.parametrize("adapter", [SingleEnv, VectorEnv, GroupVectorEnv])
+def test_an_unknown_reset_option_is_refused_and_resets_nothing(adapter):
+    env = adapter("cartpole", device="cpu")
+    env.reset(seed=0)
+    env.step(env.action_space.sample())
+    with pytest.raises(ValueError, match="resetmask"):
+        env.reset(options={"resetmask": np.array([False])})
+    assert env.sim.data["t"].item() == 1
 
 
 def test_gymnasium_accepts_groups(device):

@@ -8,7 +8,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from warpenv.adapters import spaces
-from warpenv.adapters.vector import VectorEnv
+from warpenv.adapters.vector import VectorEnv, reset_mask
 from warpenv.adapters.view import View, map_leaves
 from warpenv.inputs import ActionDict
 from warpenv.policies import find_policy
@@ -79,7 +79,7 @@ class GroupVectorEnv(VectorEnv):
     ) -> tuple[Any, dict[str, Any]]:
         if isinstance(seed, int | np.integer):
             seed = np.arange(self.sim.num_envs, dtype=np.uint64) + np.uint64(seeding.checked(seed))
-        mask = (options or {}).get("reset_mask")
+        mask = reset_mask(options)
         shown = self._show(self.sim.reset(seed, None if mask is None else self._whole_worlds(mask)))
         return shown["obs"], {key: shown[key] for key in ("action_mask", "alive") if key in shown}
 

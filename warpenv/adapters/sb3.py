@@ -27,10 +27,13 @@ class SB3VecEnv(VecEnv):
         self._masks: np.ndarray | None = None
 
     def reset(self) -> VecEnvObs:
+        if any(self._options):
+            raise ValueError(
+                f"reset takes no options, and set_options gave it {next(filter(None, self._options))}"
+            )
         obs, info = self.rows.reset(seed=self._seeds[0])  # SB3's seeds count up from this one
         self._masks = info.get("action_mask")
         self._reset_seeds()
-        self._reset_options()
         return obs
 
     def step_async(self, actions: np.ndarray) -> None:

@@ -35,6 +35,8 @@ class SingleEnv(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        if options:
+            raise ValueError(f"reset takes no options, got {list(options)}; set the state through sim.data")
         obs, info = self._batch.reset(seed=seed)
         super().reset(seed=None if seed is None else int(seed))
         return map_leaves(_first, obs), map_leaves(_first, info)
@@ -49,3 +51,10 @@ class SingleEnv(gymnasium.Env):
 
     def close(self) -> None:
         self._batch.close()
+
+
+class UnlimitedEnv(SingleEnv):
+    """What `gymnasium.make` wraps in its own TimeLimit, which a limit in the kernel would cut short."""
+
+    def __init__(self, env: EnvironmentLike, **options: Any) -> None:
+        super().__init__(env, max_episode_steps=None, **options)

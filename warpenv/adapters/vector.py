@@ -27,6 +27,13 @@ def _mode(mode: AutoresetMode | str) -> AutoresetMode:
     )
 
 
+def reset_mask(options: Mapping[str, Any] | None) -> Any:
+    """The one option of a reset. Ignoring a misspelling of it would restart every world."""
+    if unknown := [key for key in options or () if key != "reset_mask"]:
+        raise ValueError(f"reset has no option {unknown[0]!r}; the only one is 'reset_mask'")
+    return options["reset_mask"] if options else None
+
+
 class VectorEnv(gymnasium.vector.VectorEnv):
     """Returns new numpy arrays, or with `tensors=True` new tensors on the simulator's device.
 
@@ -92,11 +99,11 @@ class VectorEnv(gymnasium.vector.VectorEnv):
     def reset(
         self, *, seed: seeding.Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        seeds = seed
+        seeds, mask = seed, reset_mask(options)
         if isinstance(seed, int | np.integer):  # gymnasium gives replica i the seed + i
             seeds = np.arange(self.num_envs, dtype=np.uint64) + np.uint64(seeding.checked(seed))
             super().reset(seed=int(seed))
-        shown = self._build(self._transfer.reset(seeds, (options or {}).get("reset_mask")))
+        shown = self._build(self._transfer.reset(seeds, mask))
         return shown["obs"], {key: value for key, value in shown["info"].items() if key in _STATE_INFO}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

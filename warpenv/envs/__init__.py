@@ -6,19 +6,20 @@ from typing import NamedTuple
 class BuiltIn(NamedTuple):
     path: str  # module:Class
     gymnasium_id: str
+    max_episode_steps: int | None = None  # the class's default, for registering it without an import
 
 
 BUILT_IN = {
     "covid": BuiltIn("warpenv.envs.covid.environment:Covid", "warpenv/Covid-v0"),
-    "cartpole": BuiltIn("warpenv.envs.classic.cartpole:CartPole", "warpenv/CartPole-v1"),
-    "acrobot": BuiltIn("warpenv.envs.classic.acrobot:Acrobot", "warpenv/Acrobot-v1"),
-    "mountain_car": BuiltIn("warpenv.envs.classic.mountain_car:MountainCar", "warpenv/MountainCar-v0"),
+    "cartpole": BuiltIn("warpenv.envs.classic.cartpole:CartPole", "warpenv/CartPole-v1", 500),
+    "acrobot": BuiltIn("warpenv.envs.classic.acrobot:Acrobot", "warpenv/Acrobot-v1", 500),
+    "mountain_car": BuiltIn("warpenv.envs.classic.mountain_car:MountainCar", "warpenv/MountainCar-v0", 200),
     "mountain_car_continuous": BuiltIn(
-        "warpenv.envs.classic.mountain_car:MountainCarContinuous", "warpenv/MountainCarContinuous-v0"
+        "warpenv.envs.classic.mountain_car:MountainCarContinuous", "warpenv/MountainCarContinuous-v0", 999
     ),
-    "pendulum": BuiltIn("warpenv.envs.classic.pendulum:Pendulum", "warpenv/Pendulum-v1"),
-    "mpe_spread": BuiltIn("warpenv.envs.mpe.spread:MpeSpread", "warpenv/MpeSpread-v0"),
-    "mpe_tag": BuiltIn("warpenv.envs.mpe.tag:MpeTag", "warpenv/MpeTag-v0"),
+    "pendulum": BuiltIn("warpenv.envs.classic.pendulum:Pendulum", "warpenv/Pendulum-v1", 200),
+    "mpe_spread": BuiltIn("warpenv.envs.mpe.spread:MpeSpread", "warpenv/MpeSpread-v0", 25),
+    "mpe_tag": BuiltIn("warpenv.envs.mpe.tag:MpeTag", "warpenv/MpeTag-v0", 25),
     "paint": BuiltIn("warpenv.envs.paint.environment:Paint", "warpenv/Paint-v0"),
     "tag_continuous": BuiltIn("warpenv.envs.tag.continuous:TagContinuous", "warpenv/TagContinuous-v0"),
     "tag_gridworld": BuiltIn("warpenv.envs.tag.gridworld:TagGridWorld", "warpenv/TagGridWorld-v0"),
