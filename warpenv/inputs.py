@@ -1,6 +1,7 @@
 """The caller's actions, checked for shape and type and packed for the kernel, which checks their values."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -33,10 +34,11 @@ class Inputs:
         self.leaves = engine.layout.inputs
         self._tree = nest((leaf.path for leaf in self.leaves), range(len(self.leaves)))
         self._build = builder(self._tree)
-        # For each tensor: its leaf, its shape, and the flag of each type that the kernel reads as it is.
+        self._one_a_group = itemgetter(*self._tree) if len(self._tree) == len(self.leaves) else None
+        # For each tensor: its place, its shape, and the flag of each type that the kernel reads as it is.
         self._expected = [
             (
-                leaf,
+                slot,
                 torch.Size((num_envs, *leaf.shape)),
                 {torch.int64: int(Flag.FIRST_WIDE) << slot, torch.int32: 0}
                 if leaf.dtype.kind == "i"
@@ -48,8 +50,8 @@ class Inputs:
     def empty(self) -> ActionDict:
         return self._build(
             [
-                torch.empty(shape, dtype=memory.torch_dtype(leaf.dtype), device=self._device)
-                for leaf, shape, _ in self._expected
+                torch.empty(shape, dtype=memory.torch_dtype(self.leaves[slot].dtype), device=self._device)
+                for slot, shape, _ in self._expected
             ]
         )
 
@@ -58,9 +60,9 @@ class Inputs:
         if type(actions) is not dict and not isinstance(actions, Mapping) and len(self._tree) == 1:
             actions = dict.fromkeys(self._tree, actions)
         try:
-            if len(actions) == len(self._tree) == len(self.leaves):
-                return [*map(actions.__getitem__, self._tree)]
             if len(actions) == len(self._tree):
+                if self._one_a_group:
+                    return [*self._one_a_group(actions)] if len(actions) > 1 else [self._one_a_group(actions)]
                 return [
                     actions[leaf.path[0]] if len(leaf.path) == 1 else {**actions[leaf.path[0]]}[leaf.path[1]]
                     for leaf in self.leaves
@@ -73,8 +75,8 @@ class Inputs:
 
     def pack(self, actions: Any, flags: int, convert: bool = True) -> tuple[bytes, list[Tensor]]:
         """The kernel's argument, and the tensors that must stay alive until it is launched."""
-        tensors = self.flatten(actions)
-        for slot, (leaf, shape, types) in enumerate(self._expected):
+        tensors, addresses = self.flatten(actions), []
+        for slot, shape, types in self._expected:
             tensor = tensors[slot]
             if not (
                 isinstance(tensor, Tensor)
@@ -83,6 +85,7 @@ class Inputs:
                 and tensor.device == self._device
                 and tensor.is_contiguous()
             ):
+                leaf = self.leaves[slot]
                 if not convert:
                     raise ValueError(
                         f"{describe(leaf)} must be a contiguous {leaf.dtype} tensor "
@@ -91,7 +94,8 @@ class Inputs:
                 tensor = tensors[slot] = self._convert(leaf, shape, tensor)
                 flag = types[tensor.dtype]
             flags |= flag
-        return self._pack(flags, *map(Tensor.data_ptr, tensors)), tensors
+            addresses.append(tensor.data_ptr())
+        return self._pack(flags, *addresses), tensors
 
     def _convert(self, leaf: Leaf, shape: torch.Size, value: Any) -> Tensor:
         if isinstance(value, Tensor):

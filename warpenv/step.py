@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.graph import increment_version
 
 from warpenv.runtime import memory
 from warpenv.runtime.engine import Engine
 from warpenv.runtime.layout import Leaf, nbytes
+
+# What torch.autograd.graph.increment_version calls, after a check that costs a twentieth of a small step.
+_increment_version = torch._C._increment_version
 
 
 class BoundDict(dict[str, Any]):
@@ -152,7 +154,7 @@ class Outputs:
         if binding is None or binding.owner is not self._token:
             binding = self._bind_foreign(out)
         # Autograd cannot see a kernel's writes. This makes it refuse a gradient through a stale observation.
-        increment_version(binding.written)
+        _increment_version(binding.written)
         return binding.packed
 
     def _step(self, tensors: Sequence[Tensor], packed: bytes | None = None) -> Step:
