@@ -19,8 +19,9 @@ INTERFACES = ("out", "graph")  # the later one is shown where both were timed
 @click.command(help=__doc__)
 @click.argument("picture", type=click.Path(dir_okay=False, path_type=Path))
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-def main(picture, files):
-    rates = defaultdict(lambda: defaultdict(dict))  # by hardware, environment and batch size
+def main(picture: Path, files: tuple[Path, ...]) -> None:
+    # By hardware, environment and batch size.
+    rates: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
     for report in (json.loads(file.read_bytes()) for file in files):
         for interface in INTERFACES:
             for row in report["rows"]:

@@ -94,6 +94,14 @@ def test_actions_of_the_wrong_form(device, change, message):
         sim.step(sim.sample_actions() | change)
 
 
+@pytest.mark.parametrize("actions", [{"states", "planner"}, [0, 0], "ab", None])
+def test_actions_that_are_no_dict(actions):
+    sim = warpenv.make("covid", device="cpu")
+    sim.reset()
+    with pytest.raises(ValueError, match=f"a dict by group.*got a {type(actions).__name__}"):
+        sim.step(actions)
+
+
 def test_stepping_an_ended_replica(back_end):
     sim = warpenv.make(Herd, 1, back_end, "disabled", max_episode_steps=1)
     sim.reset()
