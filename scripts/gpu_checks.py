@@ -44,7 +44,7 @@ with warpenv.make(sys.argv[1], **json.loads(sys.argv[2])) as sim:
 """
 LARGE_GRIDWORLD = {"num_taggers": 999, "use_full_observation": False, "grid_length": 100}
 # Under default settings a team is at most a warp. These also reach the barriers of a whole block, the
-# neighbour grid, observations too large for shared memory, and stacking.
+# neighbour tree, observations too large for shared memory, and stacking.
 SANITIZED: dict[str, tuple[str, dict[str, Any]]] = {
     **{name: (name, {}) for name in BUILT_IN},
     "large gridworld": ("tag_gridworld", LARGE_GRIDWORLD),
