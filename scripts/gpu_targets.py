@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from warpenv.bench.peers import TASKS
+
 Results = Mapping[str, Any]  # each job's JSON output by its name; None where it failed
 Row = Mapping[str, Any]
 
-CLASSIC = ("cartpole", "acrobot", "pendulum", "mountain_car", "mountain_car_continuous")
-MPE = ("mpe_spread", "mpe_tag")
+CLASSIC, MPE = tuple(TASKS["gymnax"]), tuple(TASKS["jaxmarl"])
 HOST_TIMED = ("covid", "cartpole")
 TRAIN_BATCHES = (65536, 262144)
 WARPDRIVE_TAG = 2.9e6  # steps a second in WarpDrive's paper, with 2,000 replicas of 1,000 agents

@@ -96,6 +96,12 @@ def make(
     return Simulator(resolve(env, **settings), num_envs, device, autoreset, debug, stack)
 
 
+def built_in_name(env: Environment) -> str | None:
+    """The name that `resolve` knows this very class by, if it is a built-in one."""
+    path = f"{type(env).__module__}:{type(env).__name__}"
+    return next((name for name, built_in in BUILT_IN.items() if built_in.path == path), None)
+
+
 def _module_file(module: str, folder: Path) -> Path | None:
     plain, dotted = folder / module, folder / module.replace(".", "/")
     candidates = [plain, plain / f"{plain.resolve().name}.py", Path(f"{dotted}.py")]

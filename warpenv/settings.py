@@ -12,6 +12,7 @@ from warpenv.registry import resolve
 from warpenv.runtime import header
 from warpenv.runtime.data import DataManager
 from warpenv.runtime.layout import Layout
+from warpenv.schema import checks
 
 
 class Settings:
@@ -27,8 +28,7 @@ class Settings:
 
     def change(self, data: DataManager, name: str, value: Any) -> None:
         """Set `name`, and each constant or pool that `declare()` derives from it. All change, or none."""
-        if isinstance(value, torch.Tensor | np.ndarray | np.generic):
-            value = value.tolist()
+        value = checks.plain(value)
         # Both are declared now, so that a file edited since `make` does not pass for the setting's effect.
         before = self._layout(resolve(self.env, **{name: getattr(self.env, name)}))
         old = {array.name: array.value for array in before.data}

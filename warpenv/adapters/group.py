@@ -78,7 +78,7 @@ class GroupVectorEnv(VectorEnv):
         self, *, seed: seeding.Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         if isinstance(seed, int | np.integer):
-            seed = np.arange(self.sim.num_envs, dtype=np.uint64) + np.uint64(seeding.checked(seed))
+            seed = seeding.consecutive(seed, self.sim.num_envs)
         mask = reset_mask(options)
         shown = self._show(self.sim.reset(seed, None if mask is None else self._whole_worlds(mask)))
         return shown["obs"], {key: shown[key] for key in ("action_mask", "alive") if key in shown}

@@ -100,8 +100,8 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         self, *, seed: seeding.Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         seeds, mask = seed, reset_mask(options)
-        if isinstance(seed, int | np.integer):  # gymnasium gives replica i the seed + i
-            seeds = np.arange(self.num_envs, dtype=np.uint64) + np.uint64(seeding.checked(seed))
+        if isinstance(seed, int | np.integer):
+            seeds = seeding.consecutive(seed, self.num_envs)
             super().reset(seed=int(seed))
         shown = self._build(self._transfer.reset(seeds, mask))
         return shown["obs"], {key: value for key, value in shown["info"].items() if key in _STATE_INFO}

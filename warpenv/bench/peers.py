@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from warpenv.environment import Environment
 from warpenv.envs import BUILT_IN
-from warpenv.registry import EnvironmentLike, resolve
+from warpenv.registry import EnvironmentLike, built_in_name, resolve
 
 WORKER = Path(__file__).with_name("peer_worker.py")
 
@@ -41,7 +40,7 @@ def run(
     The peers run under `python`, on as many cores as torch has threads. One that cannot run gives a warning.
     """
     env, device = resolve(env_name), torch.device(device)
-    name = _built_in_name(env)
+    name = built_in_name(env) or ""
     peers = [peer for peer, tasks in TASKS.items() if name in tasks]
     if not peers:
         warnings.warn(f"no peer has the task {type(env).__name__}", stacklevel=2)
@@ -67,11 +66,6 @@ def run(
 
 class _NotTimed(Exception):
     pass
-
-
-def _built_in_name(env: Environment) -> str:
-    path = f"{type(env).__module__}:{type(env).__name__}"
-    return next((name for name, built_in in BUILT_IN.items() if built_in.path == path), "")
 
 
 def _time_peer(python: str, job: dict[str, Any]) -> list[dict[str, Any]]:

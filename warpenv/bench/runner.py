@@ -12,6 +12,7 @@ import torch
 
 from warpenv.bench.interfaces import INTERFACES, Driver
 from warpenv.environment import Environment
+from warpenv.runtime import seeding
 from warpenv.runtime.layout import nbytes
 from warpenv.simulator import Simulator
 
@@ -94,7 +95,7 @@ def measure(
     if interface not in INTERFACES:
         raise ValueError(f"no interface is named {interface!r}; they are {', '.join(INTERFACES)}")
     bandwidth = copy_bandwidth(device)
-    seeds = np.arange(num_envs, dtype=np.uint64) + np.uint64(seed)
+    seeds = seeding.consecutive(seed, num_envs)
     driver = INTERFACES[interface](env, num_envs, device, seeds)
     recorder = _Recorder(driver, seeds)
 

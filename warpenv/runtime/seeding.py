@@ -22,6 +22,11 @@ def checked(seed: object) -> int:
     return int(seed)
 
 
+def consecutive(first: object, count: int) -> np.ndarray:
+    """A seed for each replica as gymnasium gives them: `first`, `first` + 1, and so on."""
+    return np.arange(count, dtype=np.uint64) + np.uint64(checked(first))
+
+
 def entropy() -> int:
     return secrets.randbits(64)
 

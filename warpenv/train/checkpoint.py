@@ -16,6 +16,7 @@ from torch import Tensor
 from warpenv.environment import Environment
 from warpenv.envs import BUILT_IN
 from warpenv.files import atomic_path
+from warpenv.registry import built_in_name
 from warpenv.train.config import NetworkConfig, TrainConfig
 
 VERSION = 1
@@ -91,10 +92,9 @@ def is_run(name: str) -> bool:
 
 def source_of(env: Environment) -> str:
     """What `registry.resolve` finds an environment's class by."""
+    if name := built_in_name(env):
+        return name
     path = f"{type(env).__module__}:{type(env).__name__}"
-    for name, built_in in BUILT_IN.items():
-        if built_in.path == path:
-            return name
     file = getattr(inspect.getmodule(type(env)), "__file__", None)
     packaged = "." in type(env).__module__
     return f"{Path(file).resolve()}:{type(env).__name__}" if file and not packaged else path

@@ -62,7 +62,7 @@ class Trainer:
         self.iterations = math.ceil(self.config.total_steps / self.steps_per_iteration)
         self.iteration, self.seconds = 0, 0.0
         self.leads = distributed.rank() == 0  # the one process that writes and prints
-        self.agents = sum(group.size for group in sim.groups.values())
+        self.agents = sim.spec.num_agents
         self.execution = Execution(self.config.speed, sim.device, self.config.total_steps * self.agents)
         if resume is not None:
             self._require_same_run(resume.header)
@@ -223,8 +223,7 @@ class Trainer:
 
     def checkpoint(self) -> Checkpoint:
         """All that is needed to go on exactly from here. Every process must call it."""
-        self.sim.check_errors()
-        snapshot = self.sim.snapshot()
+        snapshot = self.sim.snapshot()  # raises any fault that a kernel has recorded
         tensors = {"recent": torch.tensor(list(self._recent), dtype=torch.float64)}
         tensors |= prefixed("pool", self.self_play.pool) if self.self_play else {}
         for name, policy in self.policies.items():
