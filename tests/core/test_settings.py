@@ -12,7 +12,10 @@ from hypothesis import strategies as st
 import warpenv
 from tests.core.herd import Herd
 from tests.core.steps import assert_same, play
+from tests.schema.kernels import observing
+from warpenv import Environment, Group, Spec
 from warpenv.envs.covid.calibration import load_calibration
+from warpenv.schema import Continuous, Ranges
 
 
 def constants(sim):
@@ -57,6 +60,8 @@ def test_a_table_follows_any_run_of_changes(changes):
     ("name", "value", "cause"),
     [
         ("subsidy_interval", 0, "subsidy_interval=0: Input should be greater"),
+        ("max_episode_steps", 0, "max_episode_steps=0: Input should be"),
+        ("risk_free_interest_rate", 3, "risk_free_interest_rate=3: Input should be"),
         ("subsidy_interval", torch.tensor(1.5), "valid integer"),
         ("subsidy_interval", [1, 2], "valid integer"),
         ("pop_between_age_18_65", 0.01, "never works"),
@@ -70,6 +75,21 @@ def test_a_refused_change_changes_nothing(device, name, value, cause):
         sim.data[name] = value
     assert_same(constants(sim), before)
     assert sim.env is env
+
+
+class Scaled(Environment):
+    width: int = 8
+    reach: float = 1
+
+    def declare(self):
+        group = Group(1, Continuous(1, scale=self.width), Ranges(0, self.reach))
+        return Spec(code=observing(""), groups={"agent": group})
+
+
+@pytest.mark.parametrize("name", ["width", "reach"])
+def test_a_scale_or_a_range_is_compiled_in(name):
+    with pytest.raises(ValueError, match=f"{name}=3 changes the compiled kernel"):
+        warpenv.make(Scaled, device="cpu").data[name] = 3
 
 
 def test_other_constants_and_parameters_are_kept(device, tmp_path):
