@@ -1,4 +1,5 @@
 // COVID-19 and the economy (Trott et al., arXiv 2108.02904). One step is one day; docs/envs/covid.md has the rules.
+#include "covid_published.cuh"
 
 constexpr float DAYS_PER_YEAR = 365, LN_2 = 0.69314718f;
 constexpr int NATION = decltype(Env::states)::size;  // the planner's id, and its place in arrays over everyone
@@ -88,6 +89,9 @@ __device__ bool step(Env& env, Team& team) {
   const float per_worker = output_per_worker(env);
   const float slope_multiplier = env.slope_multiplier, intercept_multiplier = env.intercept_multiplier;
   const float unemployment_multiplier = env.unemployment_multiplier;
+  const float recovery_rate = clamp(env.recovery_rate, 0, 1);
+  // In five states the published beta is negative at level 10, and the authors' kernels send the infected back to S.
+  const float most_backflow = is_published_run(env, team) ? 1 - recovery_rate : 0;  // a share of the infected
   const auto lagged = levels_on(env, t - delay);
   const auto leaving = levels_long_ago(env, t - window), left = levels_long_ago(env, t - window - 1);
   const auto today = env.history[ring_slot(word_of(t))];
@@ -100,9 +104,11 @@ __device__ bool step(Env& env, Team& team) {
     float vaccinations = min(doses, susceptible);
     float beta = intercept_multiplier * env.beta_intercept[i] + slope_multiplier * env.beta_slope[i] * lagged(i);
     float infections = beta * __fdividef(susceptible - vaccinations, env.population[i]) * infected;
-    float recoveries = max(env.recovery_rate * infected, -recovered - vaccinations);
-    env.susceptible[i] = max(0.f, susceptible - vaccinations - infections);
-    env.infected[i] = infected = max(0.f, infected + infections - env.recovery_rate * infected);
+    float recoveries = recovery_rate * infected;
+    // No flow takes more people than its source holds, so that S + I + R stays the population.
+    infections = min(max(-most_backflow * infected, infections), susceptible - vaccinations);
+    env.susceptible[i] = susceptible - vaccinations - infections;
+    env.infected[i] = infected = infected + infections - recoveries;
     env.recovered[i] = recovered += recoveries + vaccinations;
     env.vaccinated[i] = vaccinated += vaccinations;
     const float deaths = env.deaths[i] = env.mortality * (recovered - vaccinated);
@@ -129,7 +135,7 @@ __device__ bool step(Env& env, Team& team) {
   // Short phases let a CPU overlap their rounds, which one long chain of exponentials would not.
   team.each(env.response.size, [&](int i) { env.response[i] = softplus(env.response[i]); });
   team.each(env.states.size, [&](int i) {
-    float unemployed = (env.response[i] + env.unemployment_bias[i]) * env.population[i] * 0.01f;
+    float unemployed = min((env.response[i] + env.unemployment_bias[i]) * env.population[i] * 0.01f, env.population[i]);
     env.unemployed[i] = unemployed;
     env.productivity[i] = env.earned[i] = max(0.f, env.able[i] - unemployed) * per_worker + subsidy * env.population[i];
     env.most_earned[i] = max_productivity(env, i, per_worker);

@@ -70,12 +70,13 @@ class Reference:
         beta = self.intercept + self.slope * self.levels[-1 - fit.delay]
         vaccinations, recoveries = np.minimum(doses, self.s), fit.recovery_rate * self.i
         infections = beta * self.s / self.n * self.i * (1 - np.minimum(1, doses / (self.s + 1e-300)))
-        self.s = np.maximum(0, self.s - infections - vaccinations)
-        self.i = np.maximum(0, self.i + infections - recoveries)
-        self.r = np.maximum(0, self.r + recoveries + vaccinations)
+        infections = np.clip(infections, 0, self.s - vaccinations)
+        self.s = self.s - infections - vaccinations
+        self.i = self.i + infections - recoveries
+        self.r = self.r + recoveries + vaccinations
         self.v = self.v + vaccinations
         x = (self.kernel * np.diff(self.levels[-fit.window - 1 :], axis=0)).sum(0)
-        self.u = (np.logaddexp(0, x) + fit.unemployment_bias) * self.n / 100
+        self.u = np.minimum(np.logaddexp(0, x) + fit.unemployment_bias, 100) * self.n / 100
         self.productivity = self.workers() * self.per_worker + subsidy
 
         lost, eta = -(self.deaths() - before) * fit.value_of_life / 365, env.economic_reward_crra_eta

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import warpenv
 from tests.covid.reference import Reference
+from warpenv.envs.covid.calibration import load_calibration
 
 # float32 drifts by about 1e-5 of a population over an episode, and rewards divide by narrow ranges.
 OBS_TOLERANCE, REWARD_TOLERANCE = 1e-4, 1e-3
@@ -48,8 +49,9 @@ def expected_mask(may_act, choices):
             "subsidy_interval": 1,
         },
         {"episode_length": 40, "economic_reward_crra_eta": 1.0001, "slope_multiplier_range": (0.5, 2)},
+        {"episode_length": 150, "slope_multiplier_range": (2, 2)},
     ],
-    ids=["default", "long", "log utility", "near log utility"],
+    ids=["default", "long", "log utility", "near log utility", "negative beta"],
 )
 def test_episode_matches_the_float64_reference(device, settings):
     sim = warpenv.make("covid", 3, device, "disabled", **settings)
@@ -105,6 +107,57 @@ def test_episode_matches_the_original_kernels(device, shared, tmp_path, settings
             host(step.reward["planner"])[:, 0], trace["reward_planner"][t], atol=REWARD_TOLERANCE, rtol=0
         )
     assert step.terminated.all()
+
+
+def play_closed(sim, days=120):
+    """S, I, R and U as shares of the population, (4, days + 1, states), with every state at level 10."""
+    names, days_seen = ("susceptible", "infected", "recovered", "unemployed"), []
+    sim.reset(seed=0)
+    for _ in range(days + 1):
+        days_seen.append([host(sim.data[name][0] / sim.data["population"]) for name in names])
+        sim.step({"states": np.full((1, 51), 10), "planner": [[0]]})
+    return np.swapaxes(days_seen, 0, 1)
+
+
+def assert_conserved(susceptible, infected, recovered, unemployed):
+    # A state of 40 million is held to the nearest 4 people, so rounding can lose 1e-7 of it a day.
+    assert_allclose(susceptible + infected + recovered, 1, atol=2e-5)
+    assert min(susceptible.min(), infected.min(), recovered.min()) >= 0 and unemployed.max() <= 1
+
+
+WHAT_IFS = [
+    ("slope_multiplier", 1.5),
+    ("intercept_multiplier", 0.5),
+    ("intercept_multiplier", 1000),
+    ("unemployment_multiplier", 1000),
+    ("beta_slope", 1.5),
+    ("beta_intercept", -1),
+    ("recovery_rate", 30),
+    ("recovery_rate", -1),
+]
+
+
+@pytest.mark.parametrize("published", [False, True], ids=["ours", "published"])
+def test_what_if_runs_conserve_people_and_send_nobody_back(device, request, published):
+    calibration = request.getfixturevalue("shared") / "data/covid" if published else None
+    sim = warpenv.make("covid", 1, device, calibration=calibration, vaccine_delivery_start_date="2020-06-01")
+    for name, factor in WHAT_IFS:
+        original = sim.data[name].clone()
+        sim.data[name] = original * factor
+        shares = play_closed(sim)
+        assert_conserved(*shares)
+        assert np.diff(shares[0], axis=0).max() <= 0, name
+        sim.data[name] = original
+
+
+def test_only_the_published_figures_send_people_back(device, shared, tmp_path):
+    published = load_calibration(shared / "data/covid")
+    edited = published.model_copy(update={"beta_intercept": (*published.beta_intercept[:-1], 0.1)})
+    for calibration, states_with_backflow in ((published, 5), (edited, 0)):
+        calibration.save(tmp_path / "fit.json")
+        shares = play_closed(warpenv.make("covid", 1, device, calibration=tmp_path / "fit.json"))
+        assert_conserved(*shares)
+        assert (np.diff(shares[0], axis=0) > 0).any(axis=0).sum() == states_with_backflow
 
 
 def test_second_episode_repeats_the_first(device):
