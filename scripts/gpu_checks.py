@@ -24,7 +24,7 @@ from warpenv.bench.runner import hardware
 from warpenv.envs import BUILT_IN
 from warpenv.errors import DeviceError
 from warpenv.files import atomic_path
-from warpenv.runtime import devices
+from warpenv.runtime.backends import devices
 
 Command = list[Any]
 Jobs = dict[str, Command]

@@ -8,12 +8,12 @@ import gymnasium
 from warpenv.envs import BUILT_IN
 
 if TYPE_CHECKING:
-    from warpenv.environment import Compiled, Environment, Size
+    from warpenv.declare.environment import Compiled, Environment, Size
+    from warpenv.declare.spec import Constant, Group, Parameter, Scratch, Spec, State
     from warpenv.registry import make
-    from warpenv.runtime.declaration import Constant, Group, Parameter, Scratch, Spec, State
-    from warpenv.simulator import Simulator
-    from warpenv.snapshot import Snapshot
-    from warpenv.step import Step
+    from warpenv.sim.simulator import Simulator
+    from warpenv.sim.snapshot import Snapshot
+    from warpenv.sim.step import Step
 
 __all__ = [
     "Compiled",
@@ -32,7 +32,7 @@ __all__ = [
     "register",
 ]
 # Imported on first use, lightest first, so that `import warpenv` does not wait for torch.
-_MODULES = ("runtime.declaration", "environment", "registry", "simulator")
+_MODULES = ("declare.spec", "declare.environment", "registry", "sim.simulator")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,17 @@
 """The errors that warpenv raises besides ValueError, which stands for bad input."""
 
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+MAX_FAULTS_TOLD = 5
+_SHORT = reprlib.Repr()  # a faulty value may be most of a file
+_SHORT.maxstring = _SHORT.maxother = 200
+_SHORT.maxlevel = 2
+
 
 class WarpenvError(RuntimeError):
     """A failure whose message is meant for the user."""
@@ -19,3 +31,35 @@ class OutOfMemoryError(DeviceError, MemoryError):
 
 class KernelError(WarpenvError, ValueError):
     """A running kernel met a bad action, an empty mask or an index out of range."""
+
+
+def describe_invalid(error: "ValidationError", known: Iterable[str] = (), kind: str = "key") -> str:
+    """A pydantic error on one line: each fault's place, the value found there and the reason.
+
+    An unknown name is followed by the `known` ones, which the message calls `kind`s.
+    """
+    faults = error.errors(include_url=False)
+    told = [_describe_fault(fault, kind) for fault in faults[:MAX_FAULTS_TOLD]]
+    if len(faults) > MAX_FAULTS_TOLD:
+        told.append(f"and {len(faults) - MAX_FAULTS_TOLD} more")
+    message = "; ".join(told)
+    names = ", ".join(known)
+    if names and any(fault["type"] == "extra_forbidden" for fault in faults):
+        message += f" (the {kind}s are {names})"
+    return message
+
+
+def _describe_fault(fault: Mapping[str, Any], kind: str) -> str:
+    place = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        return f"unknown {kind} {place!r}"
+    reason = fault["msg"].removeprefix("Value error, ")
+    if fault["type"].startswith("date_"):
+        reason = "expected a date as YYYY-MM-DD"
+    if fault["type"] == "model_type":  # pydantic's own words name a class of ours
+        reason = f"expected {kind}s with their values"
+    if not place:
+        return reason
+    if fault["type"] == "missing":
+        return f"{place}: {reason}"
+    return f"{place}={_SHORT.repr(fault['input'])}: {reason}"

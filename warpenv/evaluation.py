@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from warpenv.environment import Environment
+from warpenv.declare.environment import Environment
 from warpenv.policies import Policy
 from warpenv.recording import Recorder, Recording
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 
 MAX_STEPS = 100_000  # of an episode, where the environment sets no `max_episode_steps`
 

@@ -1,6 +1,6 @@
 """The fields that `find_nearest` of warpenv/neighbours.cuh works in."""
 
-from warpenv.runtime.declaration import Field, Scratch
+from warpenv.declare.spec import Field, Scratch
 
 _SPACE_PER_POINT = 10  # the header checks at compile time that this is enough
 

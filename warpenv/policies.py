@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from warpenv.environment import Environment
-from warpenv.inputs import ActionDict
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.declare.environment import Environment
+from warpenv.sim.inputs import ActionDict
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 
 Policy = Callable[[Step], ActionDict]
 

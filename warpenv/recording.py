@@ -10,8 +10,8 @@ import torch
 
 from warpenv.files import atomic_path
 from warpenv.runtime import memory
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 
 FORMAT_VERSION = 1
 _FIRST_ROWS = 64

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
-from warpenv.environment import Environment
-from warpenv.envs import BUILT_IN
+from warpenv.catalogue import BUILT_IN
+from warpenv.declare.environment import Environment, with_settings
+from warpenv.errors import describe_invalid
 from warpenv.yaml_text import parse_yaml
 
 if TYPE_CHECKING:
     import torch
 
-    from warpenv.simulator import Autoreset, Simulator
+    from warpenv.sim.simulator import Autoreset, Simulator
 
 EnvironmentLike = str | os.PathLike[str] | Environment | type[Environment]
 
@@ -42,12 +43,7 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         with Path(path).open("rb") as file:
             config = _RunFile.model_validate(parse_yaml(file)).model_dump(exclude_none=True)
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, each['loc'])) or 'the file'}: {each['msg']}" for each in error.errors()
-        )
-        raise ValueError(
-            f"{path}: {'; '.join(faults)} (the keys are {', '.join(_RunFile.model_fields)})"
-        ) from None
+        raise ValueError(f"{path}: {describe_invalid(error, _RunFile.model_fields)}") from None
     except ValueError as error:
         raise ValueError(f"{path} is not valid YAML: {error}") from None
     if is_config(config["env"]):
@@ -61,8 +57,7 @@ def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
 def resolve(env: EnvironmentLike, /, **settings: Any) -> Environment:
     """`env` is a built-in name, a YAML file, `module[:Class]`, `file.py[:Class]`, a class or an instance."""
     if isinstance(env, Environment):
-        given = {name: getattr(env, name) for name in env.model_fields_set}
-        return type(env)(**{**given, **settings}) if settings else env
+        return with_settings(env, **settings) if settings else env
     if isinstance(env, type) and issubclass(env, Environment):
         return env(**settings)
     if not isinstance(env, str | os.PathLike):
@@ -89,7 +84,7 @@ def make(
 
     `debug` checks every index in the kernel. `stack` joins that many of the latest observations.
     """
-    from warpenv.simulator import Simulator
+    from warpenv.sim.simulator import Simulator
 
     if num_envs is None:
         num_envs = load_config(str(env)).get("num_envs", 1) if is_config(env) else 1

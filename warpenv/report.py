@@ -16,7 +16,7 @@ from warpenv.files import atomic_path
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from warpenv.environment import Environment
+    from warpenv.declare.environment import Environment
     from warpenv.evaluation import Evaluation
 
 FORMAT_VERSION = 1

@@ -4,7 +4,7 @@
 // boxes, which adapts to crowds where a grid would not. A box also knows its lowest id, so that a pile of
 // coincident points is pruned like any other.
 #pragma once
-#include "warpenv/sort.cuh"
+#include "warpenv/api/sort.cuh"
 
 // A CPU build keeps one copy of a search, which halves the time to compile it.
 #if WARPENV_GPU || WARPENV_TEAM_SIZE == 1

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.core.host_threads import HostThreadsKernel
-from warpenv.runtime import devices
+from warpenv.runtime.backends import devices
 
 
 @pytest.fixture(params=["cpu", "cuda" if torch.cuda.is_available() else "host threads"])

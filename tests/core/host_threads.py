@@ -3,7 +3,7 @@
 import ctypes
 from pathlib import Path
 
-from warpenv.runtime import compilers
+from warpenv.runtime.backends import compilers
 
 ENTRY = """
 using warpenv::Call, warpenv::Data, warpenv::Outputs;

@@ -10,7 +10,7 @@ import pytest
 import warpenv
 from warpenv import Environment, Group, Spec
 from warpenv.errors import CompileError
-from warpenv.runtime import cache, compilers
+from warpenv.runtime.backends import cache, compilers
 from warpenv.schema import Continuous, Discrete
 
 RULES = """\ufeff#include "answer.cuh"
@@ -63,7 +63,7 @@ def test_a_truncated_entry_is_rebuilt(folder, kept):
 def test_eight_processes_build_once(folder):
     script = """
 import sys, time
-from warpenv.runtime import cache
+from warpenv.runtime.backends import cache
 def build():
     print("built")
     time.sleep(0.5)

@@ -89,7 +89,7 @@ def test_a_run_file_names_a_module_beside_it(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "the file"),
+        ("", "expected keys with their values"),
         ("env: covid\nsetings: {}", "setings"),
         ("env: !!python/name:os.system", "not valid YAML"),
     ],

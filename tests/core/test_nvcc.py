@@ -7,7 +7,8 @@ import pytest
 from warpenv.envs import BUILT_IN
 from warpenv.errors import CompileError
 from warpenv.registry import resolve
-from warpenv.runtime import compilers, source
+from warpenv.runtime.backends import compilers
+from warpenv.runtime.codegen import source
 from warpenv.runtime.layout import Layout
 
 

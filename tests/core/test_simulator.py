@@ -11,7 +11,7 @@ from tests.core.herd import Herd
 from tests.core.steps import assert_same, flat, play
 from warpenv import Environment, Group, Spec, State
 from warpenv.errors import DeviceError, OutOfMemoryError
-from warpenv.runtime import devices
+from warpenv.runtime.backends import devices
 from warpenv.schema import Continuous, Discrete
 
 

@@ -10,11 +10,11 @@ from gymnasium.vector import AutoresetMode
 from warpenv.adapters import spaces
 from warpenv.adapters.vector import VectorEnv, reset_mask
 from warpenv.adapters.view import View, map_leaves
-from warpenv.inputs import ActionDict
 from warpenv.policies import find_policy
 from warpenv.registry import EnvironmentLike
 from warpenv.runtime import seeding
-from warpenv.step import Step
+from warpenv.sim.inputs import ActionDict
+from warpenv.sim.step import Step
 
 GroupPolicy = Callable[[Step], Any]  # gives one group's actions, as `Simulator.step` takes them
 

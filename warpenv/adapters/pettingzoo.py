@@ -13,9 +13,9 @@ from gymnasium.utils import EzPickle
 from warpenv.adapters import spaces
 from warpenv.adapters.rendering import render_metadata
 from warpenv.adapters.view import View, unbatch
+from warpenv.declare.spec import Group
 from warpenv.errors import WarpenvError
 from warpenv.registry import EnvironmentLike, make
-from warpenv.runtime.declaration import Group
 from warpenv.schema import Actions
 
 _first = itemgetter(0)

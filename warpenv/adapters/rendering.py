@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from warpenv.environment import Environment
+from warpenv.declare.environment import Environment
 
 
 def render_metadata(env: Environment, render_mode: str | None) -> dict[str, Any]:

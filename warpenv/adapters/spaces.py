@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from warpenv.runtime.declaration import Group
+from warpenv.declare.spec import Group
 from warpenv.schema import Actions, Observation
 
 Axes = tuple[int, ...]  # those before one agent's: none, or (agents,)

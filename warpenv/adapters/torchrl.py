@@ -12,12 +12,13 @@ from torchrl.envs import EnvBase
 
 from warpenv.adapters import spaces
 from warpenv.adapters.view import map_leaves
-from warpenv.inputs import ActionDict
+from warpenv.declare.spec import Group
 from warpenv.registry import EnvironmentLike, make
-from warpenv.runtime import devices, seeding
-from warpenv.runtime.declaration import Group
+from warpenv.runtime import seeding
+from warpenv.runtime.backends import devices
 from warpenv.runtime.memory import torch_dtype
-from warpenv.step import Step
+from warpenv.sim.inputs import ActionDict
+from warpenv.sim.step import Step
 
 _FLAGS = ("done", "terminated", "truncated")
 

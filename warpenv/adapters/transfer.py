@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from warpenv.inputs import check_kind, describe
 from warpenv.runtime import memory
 from warpenv.runtime.engine import Flag
 from warpenv.runtime.layout import Leaf
-from warpenv.simulator import Simulator
-from warpenv.step import Step, nest
+from warpenv.sim.inputs import check_kind, describe
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step, nest
 
 
 class Shown(NamedTuple):

@@ -12,10 +12,10 @@ from gymnasium.vector.utils import batch_space
 
 from warpenv.adapters import spaces
 from warpenv.adapters.transfer import HostTransfer, Shown, Transfer
-from warpenv.inputs import ActionDict
 from warpenv.registry import EnvironmentLike, make
 from warpenv.runtime import seeding
-from warpenv.step import builder, nest
+from warpenv.sim.inputs import ActionDict
+from warpenv.sim.step import builder, nest
 
 
 def _mode(mode: AutoresetMode | str) -> AutoresetMode:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from warpenv.adapters.transfer import Shown, Transfer
-from warpenv.simulator import Simulator
-from warpenv.step import Step, builder
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step, builder
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -11,8 +11,8 @@ from warpenv.adapters.group import GroupPolicy, GroupVectorEnv
 from warpenv.adapters.single import SingleEnv
 from warpenv.adapters.view import map_leaves, unbatch
 from warpenv.bench.interfaces import Driver, Tape, replay
-from warpenv.environment import Environment
-from warpenv.inputs import ActionDict
+from warpenv.declare.environment import Environment
+from warpenv.sim.inputs import ActionDict
 
 
 class _Cast:

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from warpenv.adapters.vector import VectorEnv
-from warpenv.environment import Environment
-from warpenv.inputs import ActionDict
-from warpenv.simulator import Autoreset, Simulator
-from warpenv.step import Step
+from warpenv.declare.environment import Environment
+from warpenv.sim.inputs import ActionDict
+from warpenv.sim.simulator import Autoreset, Simulator
+from warpenv.sim.step import Step
 
 Tape = Sequence[ActionDict]  # the actions of consecutive steps; the runner refills the same tensors
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from warpenv.envs import BUILT_IN
+from warpenv.catalogue import BUILT_IN
 from warpenv.registry import EnvironmentLike, built_in_name, resolve
 
 WORKER = Path(__file__).with_name("peer_worker.py")

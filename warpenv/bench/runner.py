@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from warpenv.bench.interfaces import INTERFACES, Driver
-from warpenv.environment import Environment
+from warpenv.declare.environment import Environment
 from warpenv.runtime import seeding
 from warpenv.runtime.layout import nbytes
-from warpenv.simulator import Simulator
+from warpenv.sim.simulator import Simulator
 
 LONGEST_TAPE, TAPE_BYTES = 64, 4 << 30  # steps, and the memory of their actions and outputs
 PATIENCE = 5  # times `seconds`: how long to go on for the sake of one whole episode a replica

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 import warpenv
 from warpenv import Group, Spec, State
 from warpenv.errors import WarpenvError
-from warpenv.runtime import devices
+from warpenv.runtime.backends import devices
 from warpenv.runtime.textures import textures_to_tensor
 from warpenv.schema import (
     And,

@@ -23,7 +23,7 @@ import warpenv
 from warpenv.envs.covid.policies import RECORDED
 from warpenv.evaluation import evaluate
 from warpenv.policies import FixedPolicy, find_policy, random_policy
-from warpenv.runtime import devices
+from warpenv.runtime.backends import devices
 from warpenv.train import Policy, TrainConfig, Trainer
 from warpenv.train.metrics import draw_panels, series
 from warpenv.train.plan import changed, plan

@@ -16,8 +16,8 @@ from warpenv.check.play import random_play
 from warpenv.check.values import Difference, Values, flattened, values_of
 from warpenv.errors import KernelError, WarpenvError
 from warpenv.registry import EnvironmentLike, make
-from warpenv.simulator import Simulator
-from warpenv.snapshot import Snapshot
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.snapshot import Snapshot
 
 # A GPU fuses multiplications with additions, sums in another order and has its own sinf and expf. Each
 # costs a few parts in 10⁷, which one step's cancellations and divisions can magnify some hundred times.

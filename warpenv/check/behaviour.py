@@ -11,10 +11,10 @@ from warpenv.check.coverage import coverage_of
 from warpenv.check.findings import Level
 from warpenv.check.play import played_steps
 from warpenv.check.values import Difference, Values, declared, first_place, outputs_of, state_of, values_of
-from warpenv.runtime import source
+from warpenv.runtime.codegen import source
 from warpenv.runtime.engine import Flag
-from warpenv.simulator import Simulator
-from warpenv.snapshot import Snapshot
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.snapshot import Snapshot
 
 Results = Iterator[tuple[Level, str]]
 

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from warpenv.declare.spec import Spec
 from warpenv.errors import WarpenvError
 from warpenv.files import CUDA_SRC
-from warpenv.runtime.declaration import Spec
 
 Level = Literal["mistake", "advice", "passed", "skipped"]
 _NOT_THE_AUTHORS = (CUDA_SRC / "warpenv", Path("/usr/include"), Path("/usr/lib/gcc"))

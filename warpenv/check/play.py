@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from warpenv.environment import INT_MAX
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.declare.environment import INT_MAX
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 
 
 def random_play(sim: Simulator, steps: int, seed: int) -> Iterator[tuple[str, bool]]:

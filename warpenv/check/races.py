@@ -1,4 +1,4 @@
-"""Races, found by watching every load and store of the rules (cuda_src/warpenv/watch.cuh)."""
+"""Races, found by watching every load and store of the rules (cuda_src/warpenv/debug/watch.cuh)."""
 
 import ctypes
 import re
@@ -13,9 +13,10 @@ import numpy as np
 
 from warpenv.check.findings import Place
 from warpenv.check.play import played_steps
-from warpenv.runtime import compilers, source
+from warpenv.runtime.backends import compilers
+from warpenv.runtime.codegen import source
 from warpenv.runtime.layout import Layout, Target
-from warpenv.simulator import Simulator
+from warpenv.sim.simulator import Simulator
 
 FLAGS = (
     *("-Og", "-g1", "-fno-access-control", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"),
@@ -55,7 +56,7 @@ class _WatchedKernel:
     def __init__(self, layout: Layout, folder: str) -> None:
         spec = layout.spec
         rules = spec.code if spec.source is None else f'#include "{Path(spec.source).resolve()}"'
-        watched = replace(spec, source=None, code=f'{rules}\n#include "warpenv/watch.cuh"')
+        watched = replace(spec, source=None, code=f'{rules}\n#include "warpenv/debug/watch.cuh"')
         built = compilers.host_library(source.assemble(Layout(watched, "cpu", layout.stack), True), FLAGS)
         self.path = shutil.copy(built, folder)  # a library is loaded once a path, and holds its findings
         self._library = ctypes.CDLL(self.path)
@@ -77,14 +78,14 @@ class _WatchedKernel:
 
 def find_races(sim: Simulator, steps: int, seed: int) -> Iterator[str]:
     """A message for each breach of the rules of phases. `sim` is a debug build for the CPU."""
-    engine, plain = sim.engine, sim.engine._kernel
+    engine, plain = sim.engine, sim.engine.kernel
     with tempfile.TemporaryDirectory(prefix="warpenv-") as folder:
-        engine._kernel = kernel = _WatchedKernel(engine.layout, folder)
+        engine.kernel = kernel = _WatchedKernel(engine.layout, folder)
         try:
             for _ in played_steps(sim, steps, seed):
                 pass
         finally:
-            engine._kernel = plain
+            engine.kernel = plain
         races = kernel.races()
         accesses = _locate(kernel.path, {offset for race in races for offset in race[1:]})
     told = set()

@@ -13,12 +13,13 @@ from warpenv.check.findings import CheckError, Finding, Level, Report
 from warpenv.check.races import find_races
 from warpenv.check.reference import Reference, expected_values
 from warpenv.check.vectorising import scalar_phases
-from warpenv.environment import Environment
+from warpenv.declare.environment import Environment
 from warpenv.errors import CompileError, KernelError
 from warpenv.registry import EnvironmentLike, resolve
-from warpenv.runtime import compilers, devices, source
+from warpenv.runtime.backends import compilers, devices
+from warpenv.runtime.codegen import source
 from warpenv.runtime.layout import Layout
-from warpenv.simulator import Autoreset, Simulator
+from warpenv.sim.simulator import Autoreset, Simulator
 
 NUM_ENVS, STEPS = 8, 200
 ARCHITECTURE = "sm_80"  # which every toolkit from CUDA 11 to 13 can compile for

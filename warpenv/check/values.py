@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 
 Values = dict[str, Tensor]
 

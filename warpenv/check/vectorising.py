@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from warpenv.check.findings import Place
-from warpenv.runtime import compilers, source
-from warpenv.runtime.declaration import Spec
+from warpenv.declare.spec import Spec
+from warpenv.runtime.backends import compilers
+from warpenv.runtime.codegen import source
 from warpenv.runtime.layout import Layout
 
 

@@ -94,7 +94,7 @@ def command(
     from warpenv.bench.interfaces import default_interfaces
     from warpenv.files import atomic_path
     from warpenv.registry import resolve
-    from warpenv.runtime import devices
+    from warpenv.runtime.backends import devices
 
     torch.set_num_threads(threads or torch.get_num_threads())
     target = devices.resolve(device)

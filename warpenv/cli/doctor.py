@@ -12,7 +12,7 @@ def _try(device: str) -> dict[str, Any]:
     """Compile and step a built-in environment there."""
     from warpenv import make
     from warpenv.bench.runner import hardware
-    from warpenv.envs import BUILT_IN
+    from warpenv.catalogue import BUILT_IN
     from warpenv.errors import WarpenvError
 
     try:
@@ -30,7 +30,7 @@ def command(as_json: bool) -> None:
     """Say which back ends work on this machine, and how to get the others."""
     import torch
 
-    from warpenv.runtime import cache, devices
+    from warpenv.runtime.backends import cache, devices
 
     missing = devices.missing_for_gpu()
     back_ends: dict[str, dict[str, Any]] = {

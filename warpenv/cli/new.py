@@ -10,7 +10,7 @@ from string import Template
 
 import click
 
-from warpenv.envs import BUILT_IN
+from warpenv.catalogue import BUILT_IN
 
 
 def _check_name(ctx: click.Context, param: click.Parameter, name: str) -> str:

@@ -1,15 +1,8 @@
 """The built-in environments."""
 
-from typing import NamedTuple
+from warpenv.catalogue import BUILT_IN, BuiltIn
 
-
-class BuiltIn(NamedTuple):
-    path: str  # module:Class
-    gymnasium_id: str
-    max_episode_steps: int | None = None  # the class's default, for registering it without an import
-
-
-BUILT_IN = {
+BUILT_IN |= {
     "covid": BuiltIn("warpenv.envs.covid.environment:Covid", "warpenv/Covid-v0"),
     "cartpole": BuiltIn("warpenv.envs.classic.cartpole:CartPole", "warpenv/CartPole-v1", 500),
     "acrobot": BuiltIn("warpenv.envs.classic.acrobot:Acrobot", "warpenv/Acrobot-v1", 500),

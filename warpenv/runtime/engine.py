@@ -6,15 +6,17 @@ from enum import IntFlag
 import numpy as np
 import torch
 
-from warpenv.runtime import devices, memory, source
+from warpenv.declare.spec import Spec
+from warpenv.runtime import memory
+from warpenv.runtime.backends import devices
+from warpenv.runtime.codegen import source
 from warpenv.runtime.data import DataManager, data_bytes
-from warpenv.runtime.declaration import Spec
 from warpenv.runtime.faults import Faults
 from warpenv.runtime.layout import Layout, nbytes
 
 
 class Flag(IntFlag):
-    """CallFlag of cuda_src/warpenv/tile.cuh."""
+    """CallFlag of cuda_src/warpenv/engine/tile.cuh."""
 
     STEP = 1
     RESET = 2
@@ -38,7 +40,7 @@ class Engine:
             self.data = DataManager(layout, num_envs, device)
         self.faults = Faults(device)
         self._alarm = self.faults.alarm
-        self._kernel = kernel_type(layout, source.assemble(layout, debug), debug, device, num_envs)
+        self.kernel = kernel_type(layout, source.assemble(layout, debug), debug, device, num_envs)
         addresses = [tensor.data_ptr() for tensor in (self.faults.record, *self.data.tensors.values())]
         self._table = np.array([num_envs, self.data.pitch, *addresses], np.uint64).tobytes()
         self.pack_outputs = struct.Struct(f"{len(layout.outputs)}Q").pack  # addresses, in the layout's order
@@ -46,9 +48,9 @@ class Engine:
         self._no_outputs = bytes(8 * len(layout.outputs))
 
     def run(self, outputs: bytes, call: bytes) -> None:
-        self._kernel.run(self._table, outputs, call)
+        self.kernel.run(self._table, outputs, call)
         if self._alarm[0]:  # a GPU rings it late, and is not waited for
             self.faults.check()
 
     def sample(self, call: bytes) -> None:
-        self._kernel.sample(self._table, self._no_outputs, call)
+        self.kernel.sample(self._table, self._no_outputs, call)

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from warpenv.runtime import cpp
-from warpenv.runtime.declaration import C_TYPES, MAX_STACK, Group, Spec, State
-from warpenv.runtime.writers import Block, Writers
+from warpenv.declare.spec import C_TYPES, MAX_STACK, Group, Spec, State
+from warpenv.runtime.codegen import cpp
+from warpenv.runtime.codegen.writers import Block, Writers
 from warpenv.schema import Element, Image, stacked
 
 Target = Literal["cpu", "cuda"]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from warpenv.files import CUDA_SRC
-from warpenv.runtime import compilers, cpu, devices
+from warpenv.runtime.backends import compilers, cpu, devices
 
 MAX_PIXELS = 2**28  # in one texture, so that indices within it fit 32 bits
 _BLOCK_SIZE, _VALUES_PER_THREAD = 256, 8
@@ -112,7 +112,7 @@ def _host_kernel(source: str, device: torch.device) -> Launch:
 
 
 def _gpu_kernel(source: str, device: torch.device) -> Launch:
-    from warpenv.runtime import cuda
+    from warpenv.runtime.backends import cuda
 
     convert, per_block = cuda.Function(source, "warpenv_convert", device), _BLOCK_SIZE * _VALUES_PER_THREAD
     return lambda job, values: convert.launch((-(-values // per_block),), (_BLOCK_SIZE,), job)

@@ -13,8 +13,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from warpenv.environment import Environment
-from warpenv.envs import BUILT_IN
+from warpenv.catalogue import BUILT_IN
+from warpenv.declare.environment import Environment
 from warpenv.files import atomic_path
 from warpenv.registry import built_in_name
 from warpenv.train.config import NetworkConfig, TrainConfig

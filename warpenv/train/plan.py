@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from warpenv import registry
-from warpenv.environment import Environment
+from warpenv.declare.environment import Environment
 from warpenv.files import CONFIGS
 from warpenv.train.checkpoint import Header, source_of
 from warpenv.train.config import TrainConfig, explain

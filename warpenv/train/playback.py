@@ -7,14 +7,14 @@ from pathlib import Path
 import torch
 
 from warpenv import registry
-from warpenv.environment import Environment
+from warpenv.declare.environment import Environment
 from warpenv.evaluation import evaluate
 from warpenv.files import atomic_path
-from warpenv.inputs import ActionDict
 from warpenv.policies import FixedPolicy, Policy, find_policy
 from warpenv.report import Report
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.sim.inputs import ActionDict
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 from warpenv.train.checkpoint import Checkpoint
 from warpenv.train.execution import RandomStream
 from warpenv.train.players import fixed_player, imported, load_policy

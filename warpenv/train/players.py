@@ -6,7 +6,7 @@ from typing import Any
 from warpenv import registry
 from warpenv.policies import constant_player
 from warpenv.schema.serialization import pack
-from warpenv.simulator import Simulator
+from warpenv.sim.simulator import Simulator
 from warpenv.train.checkpoint import Checkpoint, PolicyRecord, require_same
 from warpenv.train.config import GroupConfig, NetworkConfig
 from warpenv.train.policy import ModelFactory, Policy, central_state

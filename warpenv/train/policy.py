@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from warpenv import schema
 from warpenv.schema import Actions, Element, Observation
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 from warpenv.train.config import NetworkConfig
 from warpenv.train.distributions import MaskedMultiCategorical
 from warpenv.train.moments import RunningMoments

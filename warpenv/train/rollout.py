@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 from warpenv.train.execution import Execution
 from warpenv.train.networks import Inputs
 from warpenv.train.policy import Action, Parts, Policy, each_part

@@ -19,8 +19,8 @@ from tqdm import tqdm
 from warpenv import registry
 from warpenv.files import atomic_path
 from warpenv.policies import find_policy
-from warpenv.runtime import devices
-from warpenv.simulator import Simulator
+from warpenv.runtime.backends import devices
+from warpenv.sim.simulator import Simulator
 from warpenv.train import checkpoint, distributed
 from warpenv.train.autotune import pick_num_envs
 from warpenv.train.checkpoint import Checkpoint

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from warpenv import registry
-from warpenv.environment import Environment
+from warpenv.declare.environment import Environment
 from warpenv.evaluation import evaluate
-from warpenv.inputs import ActionDict
 from warpenv.policies import find_policy
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.sim.inputs import ActionDict
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 from warpenv.train.config import SelfPlayConfig
 from warpenv.train.execution import RandomStream
 from warpenv.train.metrics import Metrics

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from warpenv.errors import WarpenvError
-from warpenv.simulator import Simulator
-from warpenv.snapshot import Snapshot
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.snapshot import Snapshot
 from warpenv.train import distributed
 from warpenv.train.checkpoint import Checkpoint, Header, prefixed, require_same, source_of
 from warpenv.train.config import TrainConfig

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from warpenv.envs.paint.board import Board
 from warpenv.envs.paint.environment import END_TURN, ERASE, FORFEIT, MOVE, PAINT, TRAVEL, Paint
 from warpenv.envs.paint.layouts import CELL, Layout
-from warpenv.inputs import ActionDict
 from warpenv.policies import Policy
 from warpenv.schema import views
-from warpenv.simulator import Simulator
-from warpenv.step import Step
+from warpenv.sim.inputs import ActionDict
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import Step
 
 _FAR = 10_000
 

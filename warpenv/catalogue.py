@@ -1,0 +1,14 @@
+"""The environments that can be asked for by a short name. `warpenv.envs` enters the built-in ones."""
+
+from typing import NamedTuple
+
+
+class BuiltIn(NamedTuple):
+    """What is known of an environment without importing it."""
+
+    path: str  # module:Class
+    gymnasium_id: str
+    max_episode_steps: int | None = None  # the class's default
+
+
+BUILT_IN: dict[str, BuiltIn] = {}

@@ -1,0 +1,1 @@
+"""Compiling and launching a kernel, on a CPU or a GPU."""

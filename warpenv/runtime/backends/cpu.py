@@ -1,0 +1,42 @@
+"""The CPU back end: a shared library, threaded by the OpenMP pool that torch uses."""
+
+import ctypes
+import os
+
+import torch
+
+from warpenv.runtime.backends import compilers
+from warpenv.runtime.layout import Layout, Target
+
+BYTES_PER_THREAD = 48 * 1024  # less work than this does not repay waking a thread
+
+_forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = True  # the pool's threads are not in the child, which would wait for them for ever
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+def threads_for(work_bytes: int) -> int:
+    useful = work_bytes // BYTES_PER_THREAD
+    return 1 if useful < 2 or _forked else min(useful, torch.get_num_threads())
+
+
+class CpuKernel:
+    target: Target = "cpu"
+
+    def __init__(self, layout: Layout, source: str, debug: bool, device: torch.device, num_envs: int) -> None:
+        flags = compilers.HOST_DEBUG if debug else compilers.HOST_OPTIMISED
+        self._run = ctypes.CDLL(str(compilers.host_library(source, flags))).warpenv_run
+        self._run.restype = None
+        alone = debug or num_envs <= layout.tile_size  # one thread keeps printf in order
+        self._work_bytes = 0 if alone else num_envs * layout.passed_bytes
+
+    def run(self, data: bytes, outputs: bytes, call: bytes) -> None:
+        self._run(data, outputs, call, threads_for(self._work_bytes))
+
+    sample = run  # the call's flags tell them apart

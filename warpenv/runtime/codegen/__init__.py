@@ -1,0 +1,1 @@
+"""From a declaration to the C++ text that a compiler is given."""

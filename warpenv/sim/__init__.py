@@ -1,0 +1,1 @@
+"""The simulator that users call: steps, actions, live settings and snapshots."""
