@@ -4,6 +4,9 @@ A private call is used only where the public one costs a good part of a small st
 the public one stands in.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 
@@ -16,3 +19,13 @@ increment_version = getattr(torch._C, "_increment_version", torch.autograd.graph
 # The handle of a device's current stream, and the current device, as Triton finds them.
 current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _public_current_stream)
 current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+
+
+def packed_launcher(function: Any) -> Callable[[tuple[int], tuple[int], bytes, int, Any], None]:
+    """launch(grid, block, packed arguments, shared bytes, stream) for a pycuda function."""
+
+    def public_launch(grid: tuple[int], block: tuple[int], packed: bytes, shared: int, stream: Any) -> None:
+        function.prepare(f"{len(packed)}s")
+        function.prepared_async_call(grid, block, stream, packed, shared_size=shared)
+
+    return getattr(function, "_launch_kernel", public_launch)

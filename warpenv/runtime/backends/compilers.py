@@ -6,48 +6,65 @@ import platform
 import re
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from warpenv.errors import CompileError
 from warpenv.runtime.backends import cache
+from warpenv.runtime.backends.caps import Caps, ToolError
 
 HOST_FLAGS = (
-    *(
-        "-std=c++17",
-        "-shared",
-        "-fPIC",
-        "-fopenmp",
-        "-march=native",
-        "-Werror=return-type",
-        "-Wno-subobject-linkage",
-    ),
-    # Fusing left to the compiler would differ between a loop's vector body and its scalar tail.
-    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+    "-std=c++17",
+    "-shared",
+    "-fPIC",
+    "-fopenmp",
+    "-march=native",
+    "-Werror=return-type",
+    "-Wno-subobject-linkage",
+    "-ffp-contract=off",  # fusing left to the compiler would differ between a vector loop and its scalar tail
+    "-fno-math-errno",
+    "-fno-trapping-math",
     *(["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []),
 )
 HOST_OPTIMISED = (
-    *("-O3", "-fwhole-program", "-fno-tree-slp-vectorize", "-fno-split-loops"),
+    "-O3",
+    "-fwhole-program",
+    "-fno-tree-slp-vectorize",
+    "-fno-split-loops",
     # Branches stay as they were written, so that they turn into vector selects.
-    *("-fno-thread-jumps", "-fno-tree-sink", "-fno-tree-pre"),
-    *("--param=max-completely-peeled-insns=4000", "--param=sra-max-scalarization-size-Ospeed=8192"),
+    "-fno-thread-jumps",
+    "-fno-tree-sink",
+    "-fno-tree-pre",
+    "--param=max-completely-peeled-insns=4000",
+    "--param=sra-max-scalarization-size-Ospeed=8192",
     # `flatten` misses a helper that is called inside a phase, and one call left there keeps a loop scalar.
-    *(
-        f"--param={limit}=9999"
-        for limit in ("max-inline-insns-auto", "max-inline-insns-single", "inline-unit-growth")
-    ),
-    *(f"--param={limit}=999999" for limit in ("large-function-insns", "large-stack-frame")),
+    "--param=max-inline-insns-auto=9999",
+    "--param=max-inline-insns-single=9999",
+    "--param=inline-unit-growth=9999",
+    "--param=large-function-insns=999999",
+    "--param=large-stack-frame=999999",
 )
-HOST_DEBUG = ("-O0", "-g")  # with -Og, gdb cannot stop inside a body that takes `auto`
-NVCC_FLAGS = ("-std=c++17", "-O3", "-ftz=true", "-lineinfo", "-diag-suppress=177,550", "-diag-error=940")
+HOST_DEBUG = (
+    "-O0",  # with -Og, gdb cannot stop inside a body that takes `auto`
+    "-gdwarf-4",  # with version 5, addr2line 2.40 can give a line of the rules the wrong file
+)
+NVCC_FLAGS = (
+    "-std=c++17",
+    "-O3",
+    "-ftz=true",
+    "-lineinfo",
+    "-diag-suppress=177,550",  # variables that are never used
+    "-diag-error=940",  # a missing return
+)
+MOST_LINES_QUOTED, MOST_COLUMNS_QUOTED = 60, 300
 
 
 def host_compiler() -> list[str]:
-    command = shlex.split(os.environ.get("CXX") or "g++")
+    """The command in CXX, or g++. Raises ToolError if there is no such program."""
+    command = shlex.split(os.environ.get("CXX", "")) or ["g++"]
     if not shutil.which(command[0]):
-        raise CompileError(
+        raise ToolError(
             f"the C++ compiler {command[0]!r} was not found. Install g++ 11 or newer (`apt install g++`, "
             "`dnf install gcc-c++`), or name one in CXX."
         )
@@ -55,23 +72,24 @@ def host_compiler() -> list[str]:
 
 
 def nvcc() -> str:
+    """The path of nvcc, from PATH or CUDA_HOME. Raises ToolError if neither has it."""
     toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
     found = shutil.which("nvcc", path=os.pathsep.join([os.environ.get("PATH", ""), str(toolkit / "bin")]))
     if not found:
-        raise CompileError(
+        raise ToolError(
             "nvcc was not found. Install the CUDA toolkit, and put nvcc on PATH or set CUDA_HOME."
         )
     return found
 
 
 def run(command: Sequence[str], folder: str | None = None) -> str:
-    """What the compiler printed."""
-    done = subprocess.run(
-        command, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-        text=True, errors="replace", check=False,
-    )  # fmt: skip
+    """Run a compiler under the caps, and return what it printed.
+
+    Raises ToolError if it hits a cap, and CompileError if it fails otherwise.
+    """
+    done = Caps.in_force().run(command, folder)
     if done.returncode:
-        raise rejection(command[0], done.stdout)
+        raise rejection(command[0], done.stdout or f"error: it ended with status {done.returncode}")
     return done.stdout
 
 
@@ -87,29 +105,45 @@ def _describe(path: str, arguments: tuple[str, ...], modified: int) -> str:
 
 
 def rejection(compiler: str, output: str) -> CompileError:
-    """The first error comes first, since the lines that lead to it can be many."""
-    first = re.search(r"^.*\berror\b.*$", output, re.MULTILINE)
+    """The error for a compiler's `output`. Its first error leads, since the lines before that can be many."""
+    first = re.search(r"^(?!\s).*\b(error|fatal)\b *[:#].*$", output, re.MULTILINE)
     summary = f"{Path(compiler).name} rejected the kernel: {first[0] if first else ''}"
-    return CompileError("\n".join([summary, "", *(line[:300] for line in output.splitlines()[:60])]))
+    quoted = [line[:MOST_COLUMNS_QUOTED] for line in output.splitlines()[:MOST_LINES_QUOTED]]
+    return CompileError("\n".join([summary, "", *quoted]))
 
 
-def compile_text(command: Sequence[str], source: str, suffix: str) -> tuple[bytes, str]:
+def host_library(source: str, flags: Sequence[str] = HOST_OPTIMISED) -> Path:
+    """A shared library for this machine, from the cache. Raises CompileError."""
+    command = [*host_compiler(), *HOST_FLAGS, *flags]
+    inputs = [source, *command, *_host_macros()]
+    return cache.fetch(inputs, ".so", lambda: _compile(command, source, ".cpp")[0])
+
+
+def host_report(source: str, flags: Sequence[str]) -> str:
+    """What the host's compiler prints as it compiles `source`, from the cache. Raises CompileError."""
+    command = [*host_compiler(), *HOST_FLAGS, *flags, "-S"]
+    inputs = [source, *command, *_host_macros()]
+    return cache.fetch_text(inputs, lambda: _compile(command, source, ".cpp")[1])
+
+
+def nvcc_report(source: str, arch: str) -> str:
+    """Compile for a GPU such as sm_90, with none present, and return each kernel's registers and spills.
+
+    nvcc's warnings are in the text too. Raises CompileError.
+    """
+    command = [nvcc(), *NVCC_FLAGS, "--cubin", f"-arch={arch}", "-Xptxas=-v"]
+    return _compile(command, source, ".cu")[1]
+
+
+def _host_macros() -> list[str]:
+    """The predefined macros, which give the compiler's version and every feature of the CPU."""
+    printed = describe(*host_compiler(), "-march=native", "-dM", "-E", "-x", "c++", os.devnull)
+    return sorted(printed.splitlines())
+
+
+def _compile(command: Sequence[str], source: str, suffix: str) -> tuple[bytes, str]:
     """The binary, and what the compiler printed."""
     with tempfile.TemporaryDirectory(prefix="warpenv-") as folder:
         Path(folder, f"kernel{suffix}").write_text(source, encoding="utf-8")
         printed = run([*command, f"kernel{suffix}", "-o", "kernel.out"], folder)
         return Path(folder, "kernel.out").read_bytes(), printed
-
-
-def host_library(source: str, flags: Sequence[str] = HOST_OPTIMISED) -> Path:
-    """A shared library for this machine, from the cache."""
-    command = [*host_compiler(), *HOST_FLAGS, *flags]
-    # The predefined macros give the compiler's version and every feature of the CPU.
-    machine = describe(*host_compiler(), "-march=native", "-dM", "-E", "-x", "c++", os.devnull)
-    inputs = [source, *command, *sorted(machine.splitlines())]
-    return cache.fetch(inputs, ".so", lambda: compile_text(command, source, ".cpp")[0])
-
-
-def nvcc_report(source: str, arch: str) -> str:
-    """Compile for a GPU such as sm_90, with none present, and return each kernel's registers and spills."""
-    return compile_text([nvcc(), *NVCC_FLAGS, "--cubin", f"-arch={arch}", "-Xptxas=-v"], source, ".cu")[1]

@@ -1,6 +1,7 @@
 """The GPU back end: pycuda compiles and launches, in torch's context and in step with its current stream."""
 
 import functools
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import torch
 
 from warpenv.runtime import private
 from warpenv.runtime.backends import cache, compilers
+from warpenv.runtime.backends.caps import Caps
 from warpenv.runtime.layout import Layout, Target
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
@@ -57,52 +59,64 @@ def _stream_beside(index: int, torch_stream: int) -> tuple[Any, torch.cuda.Strea
 
 def _cubin(source: str, arch: str) -> Path:
     nvcc = compilers.nvcc()
+    inputs = [source, arch, *compilers.NVCC_FLAGS, compilers.describe(nvcc, "--version")]
+    return cache.fetch(inputs, ".cubin", lambda: _compile(nvcc, source, arch))
 
-    def build() -> bytes:
+
+def _compile(nvcc: str, source: str, arch: str) -> bytes:
+    caps, options = Caps.in_force(), list(compilers.NVCC_FLAGS)
+    with (
+        # Programs can be run from the cache, which is not so of every temporary folder.
+        tempfile.TemporaryDirectory(prefix=".partial-", dir=cache.folder()) as folder,
+        warnings.catch_warnings(action="ignore"),  # pycuda turns all that nvcc prints into one
+    ):
+        capped_nvcc = caps.write_launcher(nvcc, folder)
         try:
-            with warnings.catch_warnings(action="ignore"):  # pycuda turns all that nvcc prints into one
-                options = list(compilers.NVCC_FLAGS)
-                return pycuda.compiler.compile(
-                    source, nvcc, options, no_extern_c=True, arch=arch, cache_dir=False
-                )
+            return pycuda.compiler.compile(
+                source, capped_nvcc, options, no_extern_c=True, arch=arch, cache_dir=False
+            )
         except driver.CompileError as error:
-            raise compilers.rejection(nvcc, f"{error.stdout or ''}{error.stderr or ''}") from None
-
-    return cache.fetch(
-        [source, arch, *compilers.NVCC_FLAGS, compilers.describe(nvcc, "--version")], ".cubin", build
-    )
+            printed = f"{error.stdout or ''}{error.stderr or ''}"
+    caps.raise_if_hit(nvcc, printed)
+    raise compilers.rejection(nvcc, printed)
 
 
 class Function:
-    """A kernel of `source`. Its arguments are given as their packed bytes."""
+    """A kernel of `source`. Its arguments are given as their packed bytes.
+
+    Raises CompileError if nvcc rejects the source.
+    """
 
     def __init__(self, source: str, name: str, device: torch.device) -> None:
         arch = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
-        self._index, module = device.index, _module(_cubin(source, arch), device.index)
+        module = _module(_cubin(source, arch), device.index)
+        self._index = device.index
         self._function = _in_context(self._index, lambda: module.get_function(name))
-        self._launch = self._function._launch_kernel  # what prepared_async_call calls, once it has packed
+        self._launch = private.packed_launcher(self._function)
 
     def launch(self, grid: tuple[int], block: tuple[int], *arguments: bytes) -> None:
-        if handle := private.current_stream(self._index):
-            stream, ours = _stream_beside(self._index, handle)
+        """Queue the kernel after all that is on torch's current stream, and return without waiting."""
+        packed = b"".join(arguments)
+        if side_stream := private.current_stream(self._index):
+            stream, ours = _stream_beside(self._index, side_stream)
             current = torch.cuda.current_stream(self._index)
             ours.wait_stream(current)
-            _in_context(self._index, lambda: self._launch(grid, block, b"".join(arguments), 0, stream))
+            _in_context(self._index, lambda: self._launch(grid, block, packed, 0, stream))
             current.wait_stream(ours)
         elif _thread.has_context and private.current_device() == self._index:
-            self._launch(grid, block, b"".join(arguments), 0, None)  # torch's default stream is CUDA's own
+            self._launch(grid, block, packed, 0, None)  # torch's default stream is CUDA's own
         else:
-            _in_context(self._index, lambda: self._launch(grid, block, b"".join(arguments), 0, None))
+            _in_context(self._index, lambda: self._launch(grid, block, packed, 0, None))
             torch.cuda.default_stream(self._index).query()  # any call into CUDA's runtime binds the thread
             _thread.has_context = private.current_device() == self._index
 
 
 class CudaKernel:
+    """An environment's two entry points, each with the grid that its batch needs."""
+
     target: Target = "cuda"
 
     def __init__(self, layout: Layout, source: str, debug: bool, device: torch.device, num_envs: int) -> None:
         geometry = (layout.blocks(num_envs),), (layout.block_size,)
-        self.run, self.sample = (
-            functools.partial(Function(source, name, device).launch, *geometry)
-            for name in ("warpenv_run", "warpenv_sample")
-        )
+        self.run = functools.partial(Function(source, "warpenv_run", device).launch, *geometry)
+        self.sample = functools.partial(Function(source, "warpenv_sample", device).launch, *geometry)
