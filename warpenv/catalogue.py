@@ -9,6 +9,7 @@ class BuiltIn(NamedTuple):
     path: str  # module:Class
     gymnasium_id: str
     max_episode_steps: int | None = None  # the class's default
+    reward_threshold: float | None = None  # the return at which the task counts as solved
 
 
 BUILT_IN: dict[str, BuiltIn] = {}

@@ -2,11 +2,11 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_map
 
 import warpenv
 from tests.adapters.arena import Arena
 from warpenv.adapters.group import GroupVectorEnv
-from warpenv.adapters.view import map_leaves
 from warpenv.errors import WarpenvError
 
 WORLDS = 12
@@ -17,7 +17,7 @@ def runners(keepers="random", **options):
 
 
 def host(tree):
-    return map_leaves(lambda x: torch.as_tensor(x).cpu().numpy(), tree)
+    return tree_map(lambda x: torch.as_tensor(x).cpu().numpy(), tree)
 
 
 @pytest.mark.parametrize("tensors", [False, True])
@@ -116,3 +116,39 @@ def test_bad_calls_are_named():
     envs.close()
     with pytest.raises(WarpenvError, match="closed"):
         envs.step(envs.action_space.sample())
+
+
+def test_final_info_has_the_mask_of_the_last_state():
+    envs = runners(autoreset_mode="same_step", max_episode_steps=2)
+    envs.reset(seed=0)
+    for ended in False, True:
+        *_, info = envs.step(envs.sample_actions())
+        assert (info["_final_info"] == ended).all()
+    forbidden = np.roll(info["final_obs"]["target"], 1, axis=1)
+    np.testing.assert_array_equal(info["final_info"]["action_mask"][:, :3], 1 - forbidden)
+
+
+@pytest.mark.parametrize("tensors", [False, True])
+def test_results_outlive_a_last_step_that_moves_to_shared_memory(tensors):
+    envs = runners(tensors=tensors)
+    kept = [envs.reset(seed=0)[0]["clock"]]
+    for _ in range(4):
+        envs.last_step.obs["runners"]["clock"].share_memory_()  # as a Queue does: torch frees the old memory
+        kept.append(envs.step(envs.sample_actions())[0]["clock"])
+    for t, clock in enumerate(kept[:4]):
+        assert (clock[1::3, 0] == t + 1).all()
+
+
+def test_converted_actions_outlive_their_tensors():
+    envs = runners()
+    envs.reset(seed=0)
+    drawn = envs.sim.sample_actions()
+    assert not np.shares_memory(envs.from_simulator(drawn), drawn["runners"].numpy())
+
+
+def test_a_named_policy_replaces_another():
+    envs = runners()
+    envs.others["keepers"] = "constant:0"
+    envs.reset(seed=0)
+    envs.step(envs.sample_actions())
+    assert not envs.last_step.reward["keepers"].any()

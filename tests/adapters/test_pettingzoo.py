@@ -1,5 +1,10 @@
+import copy
+import dataclasses
+import pickle
+
 import numpy as np
 import pytest
+from gymnasium.spaces import flatten
 
 pytest.importorskip("pettingzoo")
 from pettingzoo.test import parallel_api_test, parallel_seed_test
@@ -66,3 +71,59 @@ def test_faults_are_named():
     env.step(actions)
     with pytest.raises(WarpenvError, match=r"'runners_0' has come back.*keep_dead"):
         env.step(actions)
+
+
+@pytest.mark.parametrize("name", ["simple_spread_v3", "simple_tag_v3"])
+def test_the_state_is_laid_out_as_mpe2s(name):
+    theirs = pytest.importorskip(f"mpe2.{name}").parallel_env()
+    ours = ParallelEnv(f"mpe_{name.split('_')[1]}")
+    assert ours.state_space == theirs.state_space
+    for env in ours, theirs:
+        env.reset(seed=0)
+        obs, *_ = env.step(dict.fromkeys(env.agents, 1))
+        np.testing.assert_array_equal(env.state(), np.concatenate([obs[agent] for agent in env.agents]))
+
+
+class StatelessArena(Arena):
+    def declare(self):
+        spec = super().declare()
+        code = spec.code.replace("env.global_state.set(env.t, env.last_step);", "")
+        return dataclasses.replace(spec, code=code, global_state=None)
+
+
+def test_a_joined_state_flattens_dicts_and_images_and_zeroes_the_dead():
+    env = ParallelEnv(StatelessArena, dies_at=1)
+    obs, *_ = env.step(legal(env, env.reset(seed=0)[1]))
+    alive = [flatten(env.observation_space(agent), obs[agent]) for agent in env.possible_agents[1:]]
+    np.testing.assert_array_equal(env.state(), np.concatenate([np.zeros(5), *alive]))
+    assert env.state() in env.state_space
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_goes_on_as_the_original_does(clone):
+    env = ParallelEnv(Arena, max_episode_steps=5, stack=2)
+    env.dies_at = 1
+    infos = env.step(legal(env, env.reset(seed=3)[1]))[4]
+    twin = clone(env)
+    assert (twin.agents, twin.dies_at) == (env.possible_agents[1:], 1)
+    np.testing.assert_array_equal(twin.state(), env.state())
+    while env.agents:
+        actions = legal(env, infos)
+        *outcome, infos = env.step(actions)
+        np.testing.assert_equal(twin.step(actions), (*outcome, infos))
+    np.testing.assert_equal(twin.reset(), env.reset())
+
+
+def test_a_copy_before_the_first_reset_keeps_what_was_written():
+    env = ParallelEnv("covid", action_cooldown_period=3)
+    env.sim.data["slope_multiplier"], env.subsidy_interval = 2, 7
+    twin = copy.deepcopy(env)
+    assert (twin.action_cooldown_period, twin.subsidy_interval) == (3, 7)
+    assert twin.sim.data["slope_multiplier"] == 2
+
+
+def test_max_cycles_is_the_time_limit():
+    env = ParallelEnv("mpe_spread")
+    env.max_cycles = 2
+    env.reset(seed=0)
+    assert [env.step(dict.fromkeys(env.agents, 0))[3]["agents_0"] for _ in range(2)] == [False, True]

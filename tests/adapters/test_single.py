@@ -3,9 +3,11 @@ import copy
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from tests.adapters.arena import Arena
+from tests.core.steps import flat
 from warpenv.adapters.group import GroupVectorEnv
 from warpenv.adapters.single import SingleEnv
 from warpenv.adapters.vector import VectorEnv
@@ -82,3 +84,44 @@ def test_an_episode_ends_on_its_last_observation():
             assert reward == pytest.approx(sum(x.sum() for x in info["rewards"].values()), abs=1e-5)
         endings.add(terminated)
     assert endings == {True, False}
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"])
+def test_a_port_has_gymnasiums_reward_threshold(name):
+    assert gymnasium.spec(f"warpenv/{name}").reward_threshold == gymnasium.spec(name).reward_threshold
+
+
+@pytest.mark.parametrize("tensors", [False, True])
+@pytest.mark.parametrize("adapter", [VectorEnv, GroupVectorEnv])
+def test_booleans_are_the_choices_0_and_1(device, adapter, tensors):
+    envs = adapter("cartpole", num_envs=2, device=device, tensors=tensors)
+    for push in np.array([True, False]), torch.tensor([True, False]), [True, False]:
+        envs.reset(seed=0)
+        velocity = envs.step(push)[0][:, 1]
+        assert velocity[0] > 0.1 and velocity[1] < -0.1
+
+
+def test_one_boolean_is_a_choice_too():
+    env = SingleEnv("cartpole")
+    env.reset(seed=0)
+    assert env.step(True)[0][1] > 0.1
+    assert env.sim.step(torch.tensor([[False]])).obs["agent"][0, 0, 1].abs() < 0.1
+
+
+def test_final_info_is_what_gymnasiums_own_batching_gives():
+    ours = VectorEnv(Arena, 3, "same_step", device="cpu")
+    theirs = gymnasium.vector.SyncVectorEnv([lambda: SingleEnv(Arena)] * 3, autoreset_mode="SameStep")
+    ours.reset(seed=0), theirs.reset(seed=0)
+    endings = 0
+    for _ in range(12):
+        actions = ours.sample_actions()
+        info, wanted = ours.step(actions)[4], theirs.step(actions)[4]
+        ended = info["_final_info"]
+        np.testing.assert_array_equal(ended, wanted.get("_final_info", False))
+        if ended.any():
+            final, wanted = flat(info["final_info"]), flat(wanted["final_info"])
+            assert len(final) == 8  # three entries for each group, a metric and the global state
+            for key, values in final.items():
+                np.testing.assert_array_equal(values[ended], wanted[key][ended])
+            endings += ended.sum()
+    assert endings >= 6

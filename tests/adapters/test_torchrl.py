@@ -2,7 +2,8 @@ import pytest
 import torch
 
 pytest.importorskip("torchrl")
-from torchrl.envs import RewardSum, StepCounter, check_env_specs
+from torchrl.collectors import Collector
+from torchrl.envs import GymEnv, RewardSum, StepCounter, check_env_specs
 
 from tests.adapters.arena import Arena
 from warpenv.adapters.torchrl import TorchRLEnv
@@ -42,11 +43,16 @@ def test_a_rollout_follows_the_rules(device):
     torch.testing.assert_close(after["keepers", "reward"][..., 0], earned)
 
 
-def test_transforms_and_a_rollout_to_the_last_end():
+def test_transforms():
     env = arena().append_transform(StepCounter()).append_transform(RewardSum())
     after = env.rollout(20, break_when_any_done=False)["next"]
     assert (after["step_count"] == after["state"][..., :1]).all()
-    after = arena().rollout(20, break_when_any_done=False, break_when_all_done=True)["next"]
+
+
+@pytest.mark.parametrize("transformed", [False, True])
+def test_a_rollout_to_the_last_end(transformed):
+    env = arena().append_transform(StepCounter()) if transformed else arena()
+    after = env.rollout(20, break_when_any_done=False, break_when_all_done=True)["next"]
     assert after.shape == (12, 6) and after["done"][:, -1].all()
     assert (after["state"][:, -1, 0] == after["state"][:, 0, 1].clamp(max=6)).all()
 
@@ -61,3 +67,32 @@ def test_a_running_replica_cannot_be_skipped():
     start = env.rand_action(env.reset()).set("_step", torch.arange(12) > 0)
     with pytest.raises(ValueError, match="step together"):
         env.step(start)
+
+
+@pytest.mark.parametrize("name", ["mpe_spread", Arena])
+def test_a_step_counter_ends_the_agents_episodes(name):
+    env = TorchRLEnv(name, 2, device="cpu").append_transform(StepCounter(max_steps=2))
+    check_env_specs(env)
+    after = env.rollout(6, break_when_any_done=False)["next"]
+    for group, agents in env.group_map.items():
+        cut = torch.tensor([False, True] * 3).expand(2, len(agents), 6).transpose(1, 2)
+        assert torch.equal(after[group, "done"][..., 0], cut)
+        assert torch.equal(after[group, "truncated"][..., 0], cut)
+        assert not after[group, "terminated"].any()
+
+
+@pytest.mark.parametrize("max_frames_per_traj", [None, 4])
+def test_a_death_does_not_split_a_collectors_trajectory(max_frames_per_traj):
+    (batch,) = Collector(
+        arena(), frames_per_batch=144, total_frames=144, max_frames_per_traj=max_frames_per_traj
+    )
+    assert batch["next", "runners", "done"][:, 2, 0].all() and not batch["next", "done"][:, 2].any()
+    changed = batch["collector", "traj_ids"].diff() != 0
+    assert torch.equal(changed, batch["next", "done"][:, :-1, 0])
+
+
+def test_gym_env_opens_our_ids():
+    env = GymEnv("warpenv/Pendulum-v1", frame_skip=2, max_episode_steps=10)
+    assert len(env.rollout(99)) == 5
+    with pytest.raises(ValueError, match="unknown setting 'gravty'"):
+        GymEnv("warpenv/Pendulum-v1", gravty=1)

@@ -81,7 +81,7 @@ def test_an_action_that_is_not_finite(back_end, value):
     [
         ({"walkers": torch.zeros(2, 3, dtype=int)}, r"'walkers' must have shape \(2, 3, 2\), got \(2, 3\)"),
         ({"walkers": torch.zeros(2, 3, 2)}, "'walkers' must be integers"),
-        ({"walkers": torch.zeros(2, 3, 2, dtype=bool)}, "'walkers' must be integers"),
+        ({"walkers": torch.zeros(2, 3, 2, dtype=complex)}, "'walkers' must be integers"),
         ({"walkers": "left"}, "'walkers' must be integers"),
         ({"shepherd": torch.zeros(2, 1)}, r"\['shepherd'\]\['discrete'\]"),
         ({"dogs": 0}, "dogs"),

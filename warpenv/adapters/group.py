@@ -5,23 +5,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode
 
 from warpenv.adapters import spaces
-from warpenv.adapters.vector import VectorEnv, reset_mask
-from warpenv.adapters.view import View, map_leaves
+from warpenv.adapters.transfer import Selection, Shape, open_transfer, to_numpy
+from warpenv.adapters.vector import BaseVectorEnv
 from warpenv.policies import find_policy
 from warpenv.registry import EnvironmentLike
 from warpenv.runtime import seeding
 from warpenv.sim.inputs import ActionDict
-from warpenv.sim.step import Step
+from warpenv.sim.step import Step, builder
 
 GroupPolicy = Callable[[Step], Any]  # gives one group's actions, as `Simulator.step` takes them
 
 
-def _rows(x: Any) -> Any:
-    """(envs, agents, …) as (envs × agents, …). What belongs to a whole world stays (envs,)."""
-    return x.reshape(-1, *x.shape[2:])
+def _as_rows(shape: Shape) -> Shape:
+    """(envs, agents, …) as (envs × agents, …)."""
+    return shape[0] * shape[1], *shape[2:]
 
 
 def _zero_rows(obs: Any, rows: Any) -> None:
@@ -32,12 +31,15 @@ def _zero_rows(obs: Any, rows: Any) -> None:
             part[rows] = 0
 
 
-class GroupVectorEnv(VectorEnv):
+class GroupVectorEnv(BaseVectorEnv):
     """Row `i * agents + j` is agent j of world i. The argument `num_envs` counts worlds; the attribute, rows.
 
     All the rows of a world end together. A dead agent's row sees zeros and earns 0 until then.
     `others` has a policy for each other group: a function of a Step, "random" or "constant:VALUE".
+    The other keywords are those of VectorEnv.
     """
+
+    _FIXED = (*BaseVectorEnv._FIXED, "group", "last_step")
 
     def __init__(
         self,
@@ -58,64 +60,94 @@ class GroupVectorEnv(VectorEnv):
         self.others = {name: self._policy(name, others[name]) for name in names}
 
         own = sim.groups[self.group]
-        self._agents, self._mortal, self.num_envs = own.size, own.mortal, sim.num_envs * own.size
-        bounds = own.bounds
-        if bounds is not None and own.mortal:
-            bounds = np.minimum(bounds[0], 0), np.maximum(bounds[1], 0)
-        self.single_observation_space = spaces.observation_space(own.observation, bounds=bounds)
+        self._agents, self._mortal = own.size, own.mortal
+        self.num_envs = sim.num_envs * own.size
+        self.single_observation_space = spaces.zero_padded_observation_space(own)
         self.single_action_space = spaces.action_space(own.actions)
+        self._own_slots = [slot for slot, leaf in enumerate(sim.inputs.leaves) if leaf.path[0] == self.group]
 
-        outputs = sim.outputs.tree
-        keys = ["obs", "reward", "action_mask", "alive", "illegal", "agent_terminated"]
-        keys += ["final_obs"] * (self.autoreset_mode is AutoresetMode.SAME_STEP)
-        tree = {key: outputs[key][self.group] for key in keys if self.group in outputs[key]}
-        tree |= {flag: outputs[flag] for flag in ("terminated", "truncated")}
-        self._view = View(sim, tree, numpy=not self.tensors)
-        self.last_step: Step | None = None  # of every group
+        selection = Selection(sim)
+        self._build = builder(self._select(selection))
+        self._transfer = open_transfer(sim, selection, tensors=self.tensors, keep_step=True)
         self._dead: Any = None  # by row, in the state to act in
+        self._guard_attributes()
+
+    @property
+    def last_step(self) -> Step | None:
+        """The latest Step of every group, or None before the first reset."""
+        return self._transfer.last_step
 
     def reset(
         self, *, seed: seeding.Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        if isinstance(seed, int | np.integer):
-            seed = seeding.consecutive(seed, self.sim.num_envs)
-        mask = reset_mask(options)
-        shown = self._show(self.sim.reset(seed, None if mask is None else self._whole_worlds(mask)))
+        """As `VectorEnv.reset`. A list of seeds has one for each world, and a mask chooses whole worlds."""
+        mask = self._reset_mask(options)
+        worlds = None if mask is None else self._whole_worlds(mask)
+        shown = self._show(self._transfer.reset(self._seed_worlds(seed), worlds))
         return shown["obs"], {key: shown[key] for key in ("action_mask", "alive") if key in shown}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        self.sim.running_engine()
-        assert self.last_step is not None
-        everyone = {self.group: map_leaves(self._by_world, actions)}
-        if self.others:
-            with torch.no_grad():
-                everyone |= {name: policy(self.last_step) for name, policy in self.others.items()}
+        """Returns observations, then rewards, terminated and truncated, each (rows,), and the info.
+
+        `actions` are shaped as `action_space`. A wrong shape, type or choice raises ValueError.
+        """
+        flat = self.sim.inputs.flatten({self.group: actions, **self._play_others()})
+        for slot in self._own_slots:
+            flat[slot] = self._by_world(flat[slot])
         was_dead = self._dead
-        info = self._show(self.sim.step(everyone))
+        info = self._show(self._transfer.step(flat))
         terminated, truncated = self._by_row(info.pop("terminated")), self._by_row(info.pop("truncated"))
         if self._mortal:
             # After a same-step reset, `alive` is already the new episode's.
             dead = was_dead | info["agent_terminated"]
             terminated = terminated | (truncated & dead)  # nothing is left to bootstrap from
         if "final_obs" in info:
-            info["_final_obs"] = terminated | truncated
+            info["_final_obs"] = info["_final_info"] = terminated | truncated
         return info.pop("obs"), info.pop("reward"), terminated, truncated, info
 
     def from_simulator(self, actions: ActionDict) -> Any:
-        return map_leaves(lambda x: _rows(x if self.tensors else x.cpu().numpy()), actions[self.group])
+        def rows(part: torch.Tensor) -> Any:
+            return part.flatten(0, 1) if self.tensors else to_numpy(part.flatten(0, 1))
 
-    def render(self) -> tuple[Any, ...] | None:
-        if not self.render_mode:
-            return None
-        frames = map(self.sim.render, range(self.sim.num_envs))
-        return tuple(frame for frame in frames for _ in range(self._agents))
+        own = actions[self.group]
+        return {kind: rows(part) for kind, part in own.items()} if isinstance(own, dict) else rows(own)
 
-    def _show(self, step: Step) -> dict[str, Any]:
-        self.last_step, shown = step, self._view(step, _rows)
+    def close_extras(self, **kwargs: Any) -> None:
+        if hasattr(self, "_transfer"):  # gymnasium also closes one whose constructor failed
+            self._transfer.close()
+
+    def _select(self, selection: Selection) -> dict[str, Any]:
+        """The outputs that `step` needs, as a tree of places in the selection."""
+        outputs = self.sim.outputs.tree
+
+        def own(*keys: str) -> dict[str, Any]:
+            present = [key for key in keys if self.group in outputs[key]]
+            return {key: selection.add(outputs[key][self.group], _as_rows) for key in present}
+
+        tree = own("obs", "reward", "action_mask", "alive", "illegal", "agent_terminated")
+        tree |= {flag: selection.add(outputs[flag]) for flag in ("terminated", "truncated")}
+        if self.sim.autoreset == "same_step":
+            last = own("final_action_mask", "illegal", "agent_terminated")
+            tree |= own("final_obs")
+            tree["final_info"] = {key.removeprefix("final_"): place for key, place in last.items()}
+        return tree
+
+    def _show(self, arrays: list[Any]) -> dict[str, Any]:
+        shown = self._build(arrays)
         if self._mortal:
             self._dead = ~shown["alive"]
             _zero_rows(shown["obs"], self._dead)
         return shown
+
+    def _play_others(self) -> ActionDict:
+        if not self.others:
+            return {}
+        self.sim.require_episode()
+        step = self._transfer.last_step
+        if step is None:  # the episode was started through `sim`
+            step = self.sim.observe()
+        with torch.no_grad():
+            return {name: self._policy(name, policy)(step) for name, policy in self.others.items()}
 
     def _policy(self, name: str, policy: GroupPolicy | str) -> GroupPolicy:
         if callable(policy):

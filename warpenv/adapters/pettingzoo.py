@@ -1,24 +1,29 @@
 """A PettingZoo ParallelEnv: one world, with a dict entry for each agent."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import compress, pairwise
-from operator import itemgetter
 from typing import Any
 
 import gymnasium
 import numpy as np
 import pettingzoo
-from gymnasium.utils import EzPickle
+import torch
 
 from warpenv.adapters import spaces
+from warpenv.adapters.attributes import SettingAttributes
 from warpenv.adapters.rendering import render_metadata
-from warpenv.adapters.view import View, unbatch
-from warpenv.declare.spec import Group
+from warpenv.adapters.transfer import Selection, Shape, open_transfer, unbatch
 from warpenv.errors import WarpenvError
-from warpenv.registry import EnvironmentLike, make
+from warpenv.registry import EnvironmentLike, make, resolve
 from warpenv.schema import Actions
+from warpenv.sim.step import builder
 
-_first = itemgetter(0)
+_REBUILT = ("sim", "_transfer", "_build")  # the attributes that a copy makes anew
+
+
+def _one_world(shape: Shape) -> Shape:
+    return shape[1:]
 
 
 def _samplers_masks(actions: Actions, masks: np.ndarray) -> Iterable[Any]:
@@ -29,25 +34,29 @@ def _samplers_masks(actions: Actions, masks: np.ndarray) -> Iterable[Any]:
     return ({"discrete": mask, "continuous": None} for mask in each) if actions.num_continuous else each
 
 
-def _stacked(actions: Actions, given: list[Any]) -> Any:
-    """A group's actions for the simulator, from one for each agent, or None for an agent that has none."""
-    kinds = {}
+def _stack_actions(actions: Actions, given: list[Any]) -> list[np.ndarray]:
+    """A group's discrete and continuous actions, from each agent's action, or None for an absent agent."""
+    idle: dict[str, Any] = {}
     if actions.branches:
-        kinds["discrete"] = [0] * len(actions.branches) if len(actions.branches) > 1 else 0
+        idle["discrete"] = [0] * len(actions.branches) if len(actions.branches) > 1 else 0
     if actions.num_continuous:
-        kinds["continuous"] = actions.low  # type: ignore[assignment]
-    if len(kinds) == 1:
-        (idle,) = kinds.values()
-        return np.array([[idle if each is None else each for each in given]])
-    return {kind: np.array([[(each or kinds)[kind] for each in given]]) for kind in kinds}
+        idle["continuous"] = actions.low
+    if len(idle) == 1:
+        (only_kind,) = idle.values()
+        return [np.array([only_kind if each is None else each for each in given])]
+    complete = [idle if each is None else each for each in given]
+    return [np.array([each[kind] for each in complete]) for kind in idle]
 
 
-class ParallelEnv(pettingzoo.ParallelEnv, EzPickle):
+class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
     """Agent i of a group is named `group_i`. A masked agent's info holds its `action_mask`.
 
     PettingZoo lets no agent return once it has left. For rules that bring agents back, `keep_dead=True`
     lists every agent until the episode ends. Other keywords go to `make`.
+    A copy, or a pickled one, goes on from the same state.
     """
+
+    _FIXED = ("keep_dead", "possible_agents", "group_map")
 
     def __init__(
         self,
@@ -57,30 +66,34 @@ class ParallelEnv(pettingzoo.ParallelEnv, EzPickle):
         device: str = "cpu",
         **options: Any,
     ) -> None:
-        EzPickle.__init__(self, env, render_mode, keep_dead, device, **options)
-        self.sim = sim = make(env, 1, device, "disabled", **options)
+        self._source, self._options = env, {"device": device, **options}  # for copies
+        self._connect(env, self._options)
+        sim = self.sim
         self.render_mode, self.keep_dead = render_mode, keep_dead
         self.metadata = {"name": type(sim.env).__name__, **render_metadata(sim.env, render_mode)}
-        self.group_map = {name: [f"{name}_{i}" for i in range(g.size)] for name, g in sim.groups.items()}
+        self.group_map = {
+            name: [f"{name}_{i}" for i in range(group.size)] for name, group in sim.groups.items()
+        }
         groups = {agent: sim.groups[name] for name, agents in self.group_map.items() for agent in agents}
         self.possible_agents = list(groups)
         self.agents: list[str] = []
         self.observation_spaces = {
-            agent: spaces.observation_space(g.observation, bounds=g.bounds) for agent, g in groups.items()
+            agent: spaces.observation_space(group.observation, bounds=group.bounds)
+            for agent, group in groups.items()
         }
-        self.action_spaces = {agent: spaces.action_space(g.actions) for agent, g in groups.items()}
+        self.action_spaces = {agent: spaces.action_space(group.actions) for agent, group in groups.items()}
+        self._shown: dict[str, Any] = {}  # the latest outputs
+        self._left: frozenset[str] = frozenset()  # the agents that have left this episode
+        self._guard_attributes()
 
-        outputs = sim.outputs.tree
-        tree = {flag: outputs[flag] for flag in ("terminated", "truncated")}
-        tree["groups"] = {
-            name: {key: outputs[key][name] for key in self._outputs_of(g)} for name, g in sim.groups.items()
-        }
-        if sim.global_state is not None:
-            self.state_space = spaces.observation_space(sim.global_state)
-            tree["state"] = outputs["global_state"]
-        self._view = View(sim, tree, numpy=True)
-        self._shown: dict[str, Any] = {}
-        self._left: set[str] = set()  # in this episode
+    @property
+    def max_cycles(self) -> int | None:
+        """PettingZoo's name for the setting `max_episode_steps`."""
+        return self.sim.env.max_episode_steps
+
+    @max_cycles.setter
+    def max_cycles(self, steps: int | None) -> None:
+        self._change_setting("max_episode_steps", steps)
 
     def observation_space(self, agent: str) -> gymnasium.Space:
         return self.observation_spaces[agent]
@@ -88,22 +101,39 @@ class ParallelEnv(pettingzoo.ParallelEnv, EzPickle):
     def action_space(self, agent: str) -> gymnasium.Space:
         return self.action_spaces[agent]
 
+    @cached_property
+    def state_space(self) -> gymnasium.Space:
+        """The Box that holds `state()`."""
+        if self.sim.global_state is not None:
+            return spaces.observation_space(self.sim.global_state)
+        lows, highs = [], []
+        for group in self.sim.groups.values():
+            box: Any = gymnasium.spaces.flatten_space(spaces.zero_padded_observation_space(group))
+            lows.append(np.tile(box.low, group.size))
+            highs.append(np.tile(box.high, group.size))
+        low, high = np.concatenate(lows, dtype=np.float32), np.concatenate(highs, dtype=np.float32)
+        return gymnasium.spaces.Box(low, high)
+
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
-        self._shown, self._left = self._view(self.sim.reset(seed), _first), set()
+        """Start a new episode, and return observations and infos by agent. No option is read."""
+        self._shown, self._left = self._build(self._transfer.reset(seed, None)), frozenset()
         self.agents = self._present()
         obs, _, infos = self._by_agent(self.agents)
         return obs, infos
 
     def step(self, actions: Mapping[str, Any]) -> tuple[dict, dict, dict, dict, dict]:
-        self.sim.running_engine()
-        acting = self.agents
+        """Returns observations, rewards, terminations, truncations and infos, each by agent.
+
+        Raises ValueError if one of `agents` has no action, or an action's name, shape or choice is wrong.
+        """
+        sim, acting = self.sim, self.agents
+        sim.require_episode()
         if len(actions) != len(acting) or not all(map(actions.__contains__, acting)):
             self._check_names(actions)
-        given = {
-            name: _stacked(self.sim.groups[name].actions, list(map(actions.get, agents)))
-            for name, agents in self.group_map.items()
-        }
-        self._shown = shown = self._view(self.sim.step(given), _first)
+        stacked = []
+        for name, agents in self.group_map.items():
+            stacked += _stack_actions(sim.groups[name].actions, list(map(actions.get, agents)))
+        self._shown = shown = self._build(self._transfer.step(stacked))
         terminated, truncated = bool(shown["terminated"]), bool(shown["truncated"])
 
         present = self._present()
@@ -119,20 +149,66 @@ class ParallelEnv(pettingzoo.ParallelEnv, EzPickle):
         return obs, rewards, terminations, dict.fromkeys(reported, truncated), infos
 
     def state(self) -> np.ndarray:
-        if self.sim.global_state is None:
-            raise NotImplementedError(f"{self.metadata['name']} declares no global_state")
-        self.sim.running_engine()
-        return self._shown["state"].copy()
+        """The declared global state, or else the observations of `possible_agents` in one float32 vector.
+
+        There a dead agent's observation is zeros. Raises WarpenvError before the first reset.
+        """
+        self.sim.require_episode()
+        if self.sim.global_state is not None:
+            return self._shown["state"].copy()
+        joined = []
+        for shown in self._shown["groups"].values():
+            parts = shown["obs"].values() if isinstance(shown["obs"], dict) else [shown["obs"]]
+            rows = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float32)
+            if "alive" in shown:
+                rows[~shown["alive"]] = 0
+            joined.append(rows.ravel())
+        return np.concatenate(joined)
 
     def render(self) -> np.ndarray | None:
+        """With the render mode "rgb_array", the world as (height, width, 3) bytes."""
         return self.sim.render() if self.render_mode else None
 
     def close(self) -> None:
-        self.sim.close()
+        self._transfer.close()
 
-    @staticmethod
-    def _outputs_of(group: Group) -> list[str]:
-        return ["obs", "reward", *["action_mask", "illegal"] * group.masked, *["alive"] * group.mortal]
+    def __getstate__(self) -> dict[str, Any]:
+        sim = self.sim
+        return {
+            "attributes": {name: value for name, value in vars(self).items() if name not in _REBUILT},
+            "settings": {name: getattr(sim.env, name) for name in sim.env.model_fields_set},
+            "snapshot": sim.snapshot() if self._shown else None,
+            "data": {} if self._shown else {name: x.to("cpu", copy=True) for name, x in sim.data.items()},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        attributes, settings = state["attributes"], state["settings"]
+        options = {name: value for name, value in attributes["_options"].items() if name not in settings}
+        self._connect(resolve(attributes["_source"], **settings), options)
+        self.__dict__.update(attributes)
+        if state["snapshot"] is not None:
+            self.sim.restore(state["snapshot"])
+        for name, tensor in state["data"].items():  # what was written before the first reset
+            if not torch.equal(tensor, self.sim.data[name].cpu()):
+                self.sim.data[name] = tensor
+
+    def _connect(self, env: EnvironmentLike, options: Mapping[str, Any]) -> None:
+        """Make the simulator, and select the outputs that are shown."""
+        self.sim = sim = make(env, 1, autoreset="disabled", **options)
+        outputs, selection = sim.outputs.tree, Selection(sim)
+        tree = {flag: outputs[flag] for flag in ("terminated", "truncated")}
+        tree["groups"] = {}
+        for name, group in sim.groups.items():
+            keys = ["obs", "reward"]
+            if group.masked:
+                keys += ["action_mask", "illegal"]
+            if group.mortal:
+                keys.append("alive")
+            tree["groups"][name] = {key: outputs[key][name] for key in keys}
+        if sim.global_state is not None:
+            tree["state"] = outputs["global_state"]
+        self._build = builder(selection.add(tree, _one_world))
+        self._transfer = open_transfer(sim, selection, _one_world)
 
     def _check_names(self, actions: Mapping[str, Any]) -> None:
         if unknown := [agent for agent in actions if agent not in self.action_spaces]:

@@ -1,18 +1,27 @@
 """A Stable-Baselines3 VecEnv, with the action masks that MaskablePPO asks for."""
 
-from operator import itemgetter
 from typing import Any
 
 import gymnasium
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from warpenv.adapters.attributes import SettingAttributes
 from warpenv.adapters.group import GroupVectorEnv
-from warpenv.adapters.view import map_leaves, unbatch
+from warpenv.adapters.transfer import unbatch
 
 
-class SB3VecEnv(VecEnv):
-    """Takes the arguments of a GroupVectorEnv, and has its rows."""
+def _take_rows(obs: Any, rows: np.ndarray) -> Any:
+    return {name: part[rows] for name, part in obs.items()} if isinstance(obs, dict) else obs[rows]
+
+
+class SB3VecEnv(SettingAttributes, VecEnv):
+    """Takes the arguments of a GroupVectorEnv, and has its rows.
+
+    Raises ValueError for a group with both discrete and continuous actions.
+    """
+
+    _FIXED = ("num_envs", "rows", "others", "render_mode")
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.rows = rows = GroupVectorEnv(*arguments, autoreset_mode="same_step", tensors=False, **options)
@@ -25,8 +34,10 @@ class SB3VecEnv(VecEnv):
         self.metadata["render_fps"] = rows.metadata["render_fps"]
         self._actions: np.ndarray | None = None
         self._masks: np.ndarray | None = None
+        self._guard_attributes()
 
     def reset(self) -> VecEnvObs:
+        """Start new episodes, and return the observations (rows, …). Any option raises ValueError."""
         if any(self._options):
             raise ValueError(
                 f"reset takes no options, and set_options gave it {next(filter(None, self._options))}"
@@ -40,12 +51,13 @@ class SB3VecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
+        """Returns observations (rows, …), rewards and dones (rows,), and a list with each row's info."""
         obs, rewards, terminated, _, info = self.rows.step(self._actions)
         self._masks, dones = info.get("action_mask"), info["_final_obs"]
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         (ended,) = dones.nonzero()
         if len(ended):
-            finals = unbatch(map_leaves(itemgetter(ended), info["final_obs"]))
+            finals = unbatch(_take_rows(info["final_obs"], ended))
             for row, final, over in zip(ended.tolist(), finals, terminated[ended].tolist(), strict=True):
                 infos[row] = {"terminal_observation": final, "TimeLimit.truncated": not over}
         return obs, rewards, dones, infos
@@ -66,7 +78,12 @@ class SB3VecEnv(VecEnv):
         return [getattr(self, attr_name)] * len(list(self._get_indices(indices)))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        raise AttributeError(f"a row has no attribute {attr_name!r} to set: change settings through sim.data")
+        """Change a setting. Raises AttributeError if it cannot change, or if `indices` leave out a row."""
+        if set(self._get_indices(indices)) != set(range(self.num_envs)):
+            raise AttributeError(
+                f"all rows share {attr_name}, so it cannot be set for the rows {indices} alone"
+            )
+        setattr(self, attr_name, value)
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]

@@ -1,56 +1,76 @@
-"""A gymnasium Env: one row of the VectorEnv."""
+"""A gymnasium Env: one world, with the spaces and the info of a row of the VectorEnv."""
 
-from operator import itemgetter
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from warpenv.adapters.attributes import SettingAttributes
 from warpenv.adapters.rendering import render_metadata
-from warpenv.adapters.vector import VectorEnv
-from warpenv.adapters.view import map_leaves
-from warpenv.registry import EnvironmentLike
-
-_first = itemgetter(0)
+from warpenv.adapters.worlds import Worlds
+from warpenv.registry import EnvironmentLike, make
+from warpenv.runtime import seeding
 
 
-def _as_batch(action: Any) -> np.ndarray:
-    return np.asarray(action)[None]
+class UnknownKeywordError(TypeError, ValueError):
+    """An unknown setting, in Python's own words too: TorchRL tries keywords, and drops those so refused."""
 
 
-class SingleEnv(gymnasium.Env):
-    """One world. It runs on the CPU unless told otherwise, as a GPU gains nothing on one replica."""
+class SingleEnv(SettingAttributes, gymnasium.Env):
+    """One world. It runs on the CPU unless told otherwise, as a GPU gains nothing on one replica.
+
+    Other keywords go to `make`.
+    """
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012  (gymnasium.make reads it from the class)
 
     def __init__(
         self, env: EnvironmentLike, render_mode: str | None = None, device: str = "cpu", **options: Any
     ) -> None:
-        self._batch = VectorEnv(env, 1, "disabled", tensors=False, device=device, **options)
-        self.sim, self.render_mode = self._batch.sim, render_mode
+        try:
+            self.sim = make(env, 1, device, "disabled", **options)
+        except ValueError as error:
+            if unknown := [name for name in options if f"unknown setting {name!r}" in str(error)]:
+                raise UnknownKeywordError(f"unexpected keyword argument {unknown[0]!r}: {error}") from None
+            raise
+        self.render_mode = render_mode
         self.metadata = render_metadata(self.sim.env, render_mode)
-        self.observation_space = self._batch.single_observation_space
-        self.action_space = self._batch.single_action_space
+        self._world = Worlds(self.sim, batched=False)
+        self.observation_space, self.action_space = self._world.observation_space, self._world.action_space
+        self._guard_attributes()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Start a new episode, and return its first observation and info. Any option raises ValueError."""
         if options:
             raise ValueError(f"reset takes no options, got {list(options)}; set the state through sim.data")
-        obs, info = self._batch.reset(seed=seed)
+        is_number = isinstance(seed, int | np.integer)
+        first = self._world.reset(seeding.consecutive(seed, 1) if is_number else seed, None)
         super().reset(seed=None if seed is None else int(seed))
-        return map_leaves(_first, obs), map_leaves(_first, info)
+        return first
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self._batch.step(map_leaves(_as_batch, action))
-        info = info and map_leaves(_first, info)
-        return map_leaves(_first, obs), reward.item(), terminated.item(), truncated.item(), info
+        """Play a member of `action_space`. A bad action, or a step past the end, raises ValueError."""
+        obs, reward, terminated, truncated, info = self._world.step(action)
+        return obs, float(reward), bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
+        """With the render mode "rgb_array", the world as (height, width, 3) bytes."""
         return self.sim.render() if self.render_mode else None
 
     def close(self) -> None:
-        self._batch.close()
+        self._world.close()
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """Change a setting. A name that no wrapper has either raises AttributeError, even without `force`.
+
+        Gymnasium would otherwise store the value on the outermost wrapper, where nothing reads it.
+        """
+        if not force and self._is_subclassed() and not hasattr(self, name):
+            return False
+        setattr(self, name, value)
+        return True
 
 
 class UnlimitedEnv(SingleEnv):
@@ -58,3 +78,10 @@ class UnlimitedEnv(SingleEnv):
 
     def __init__(self, env: EnvironmentLike, **options: Any) -> None:
         super().__init__(env, max_episode_steps=None, **options)
+
+    def _change_setting(self, name: str, value: Any) -> None:
+        if name == "max_episode_steps":
+            raise AttributeError(
+                "the time limit is gymnasium's TimeLimit wrapper: pass max_episode_steps to gymnasium.make"
+            )
+        super()._change_setting(name, value)

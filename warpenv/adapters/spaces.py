@@ -13,12 +13,14 @@ Axes = tuple[int, ...]  # those before one agent's: none, or (agents,)
 
 
 def ordered_dict(entries: Mapping[str, spaces.Space]) -> spaces.Dict:
+    """A Dict space that keeps the order of its entries."""
     return spaces.Dict(list(entries.items()))  # from a mapping, Dict would sort the keys
 
 
 def observation_space(
     observation: Observation, axes: Axes = (), bounds: tuple[ArrayLike, ArrayLike] | None = None
 ) -> spaces.Space:
+    """A Box of shape `(*axes, *observation.shape)`, or a Dict. `bounds` default to the type's range."""
     if isinstance(observation, Mapping):
         return ordered_dict({name: observation_space(part, axes) for name, part in observation.items()})
     shape, dtype = (*axes, *observation.shape), observation.dtype
@@ -29,7 +31,16 @@ def observation_space(
     return spaces.Box(low, high, shape, dtype.type)
 
 
+def zero_padded_observation_space(group: Group) -> spaces.Space:
+    """One agent's space, widened where need be to hold the zeros that stand for a dead agent."""
+    bounds = group.bounds
+    if bounds is not None and group.mortal:
+        bounds = np.minimum(bounds[0], 0), np.maximum(bounds[1], 0)
+    return observation_space(group.observation, bounds=bounds)
+
+
 def action_space(actions: Actions, axes: Axes = ()) -> spaces.Space:
+    """Discrete, MultiDiscrete or Box, or a Dict of "discrete" and "continuous" for actions of both kinds."""
     kinds: dict[str, spaces.Space] = {}
     if len(actions.branches) == 1:
         choices = actions.branches[0]

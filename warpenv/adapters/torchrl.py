@@ -1,5 +1,6 @@
 """A TorchRL EnvBase, whose tensors stay on the simulator's device."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategoric
 from torchrl.envs import EnvBase
 
 from warpenv.adapters import spaces
-from warpenv.adapters.view import map_leaves
+from warpenv.adapters.attributes import SettingAttributes
 from warpenv.declare.spec import Group
 from warpenv.registry import EnvironmentLike, make
 from warpenv.runtime import seeding
@@ -19,8 +20,6 @@ from warpenv.runtime.backends import devices
 from warpenv.runtime.memory import torch_dtype
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.step import Step
-
-_FLAGS = ("done", "terminated", "truncated")
 
 
 def _spec(space: Space) -> TensorSpec:
@@ -46,37 +45,42 @@ def _observation_specs(group: Group) -> dict[str, TensorSpec]:
     return specs
 
 
-def _flag_specs() -> dict[str, TensorSpec]:
-    return {flag: Categorical(2, (1,), dtype=torch.bool) for flag in _FLAGS}
+def _flag_specs(*flags: str) -> dict[str, TensorSpec]:
+    return {flag: Categorical(2, (1,), dtype=torch.bool) for flag in flags}
 
 
-class TorchRLEnv(EnvBase):
+def _for_each_agent(flag: torch.Tensor, group: Group) -> torch.Tensor:
+    """From (envs, 1) or (envs, agents) to (envs, agents, 1)."""
+    return flag.expand(-1, group.size).unsqueeze(2).contiguous()
+
+
+def _only_agent(entry: Any) -> Any:
+    """A lone agent's tensor, or dict of tensors, without the axis of agents."""
+    if isinstance(entry, dict):
+        return {name: part.squeeze(1) for name, part in entry.items()}
+    return entry.squeeze(1)
+
+
+class TorchRLEnv(SettingAttributes, EnvBase):
     """Each group is a tensordict of batch size (envs, agents). A lone agent's entries are at the root.
 
     Other keywords go to `make`.
     """
+
+    _FIXED = ("group_map",)
 
     def __init__(self, env: EnvironmentLike, num_envs: int | None = None, **options: Any) -> None:
         # TorchRL does the resets. Under next_step, it may also step on past replicas that have ended.
         sim = make(env, num_envs, autoreset="next_step", **options)
         super().__init__(device=sim.device, batch_size=torch.Size([sim.num_envs]))
         self.sim, self.is_closed = sim, False
-        self.group_map = {name: [f"{name}_{i}" for i in range(g.size)] for name, g in sim.groups.items()}
+        self.group_map = {
+            name: [f"{name}_{i}" for i in range(group.size)] for name, group in sim.groups.items()
+        }
         self._lone = sim.spec.num_agents == 1
         self._seed: int | None = None  # for the next reset
-
-        world = {name: Unbounded(1) for name in sim.spec.metrics}
-        world = {"metrics": Composite(world)} if world else {}
-        if sim.global_state is not None:
-            world["state"] = _spec(spaces.observation_space(sim.global_state))
-        # Only the world's flags decide resets, so the agents' own are declared as observations.
-        flags = {} if self._lone else _flag_specs()
-        self.full_observation_spec = self._composite(lambda g: _observation_specs(g) | flags, world)
-        self.full_action_spec = self._composite(
-            lambda g: {"action": _spec(spaces.action_space(g.actions))}, {}
-        )
-        self.full_reward_spec = self._composite(lambda g: {"reward": Unbounded(1)}, {})
-        self.full_done_spec = Composite(_flag_specs()).to(self.device).expand(sim.num_envs)
+        self._declare_specs()
+        self._guard_attributes()
 
     def rand_action(self, tensordict: TensorDictBase | None = None) -> TensorDictBase:
         """Uniformly random legal actions."""
@@ -93,6 +97,7 @@ class TorchRLEnv(EnvBase):
         return tensordict.update(self._restart(done)) if done is not None and done.any() else tensordict
 
     def render(self, replica: int = 0) -> np.ndarray:
+        """One replica as (height, width, 3) bytes."""
         return self.sim.render(replica)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
@@ -100,11 +105,34 @@ class TorchRLEnv(EnvBase):
         self.sim.close()
 
     def to(self, device: Any) -> Self:
+        """Raises ValueError for any device but the simulator's own."""
         if devices.resolve(device) != self.device:
             raise ValueError(
                 f"the simulator is on {self.device} and cannot move: make it with device={device!r}"
             )
         return self
+
+    def _declare_specs(self) -> None:
+        sim = self.sim
+        world: dict[str, TensorSpec] = {}
+        if sim.spec.metrics:
+            world["metrics"] = Composite({name: Unbounded(1) for name in sim.spec.metrics})
+        if sim.global_state is not None:
+            world["state"] = _spec(spaces.observation_space(sim.global_state))
+        # A group with a flag in the done spec gets the time limits that transforms add, in `done` too.
+        # But a collector ends a trajectory at any flag there, so those that a death raises are observations.
+        agent_ends = {} if self._lone else _flag_specs("done", "terminated")
+        time_limit = {} if self._lone else _flag_specs("truncated")
+        self.full_observation_spec = self._composite(
+            lambda group: _observation_specs(group) | agent_ends, world
+        )
+        self.full_action_spec = self._composite(
+            lambda group: {"action": _spec(spaces.action_space(group.actions))}, {}
+        )
+        self.full_reward_spec = self._composite(lambda group: {"reward": Unbounded(1)}, {})
+        self.full_done_spec = self._composite(
+            lambda group: time_limit, _flag_specs("done", "terminated", "truncated")
+        )
 
     def _set_seed(self, seed: int | None) -> None:
         self._seed = None if seed is None else seeding.checked(seed)
@@ -125,6 +153,16 @@ class TorchRLEnv(EnvBase):
         actions = {name: self._actions_of(name, tensordict) for name in self.group_map}
         shown = self._show(self.sim.step(actions), stepped=True)
         return shown if wanted is None else shown.where(wanted.reshape(-1), self._skip_tensordict(tensordict))
+
+    def _post_step_mdp_hooks(
+        self, stepped: TensorDictBase, following: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        # `rollout(break_when_all_done=True)` writes this key beside every flag of the done spec,
+        # removes only the root's, and then fails on those of the groups.
+        if not self._lone:
+            strays = [(name, "_neg_step") for name in self.group_map]
+            stepped.exclude(*strays, inplace=True)
+        return stepped, following
 
     def _actions_of(self, name: str, tensordict: TensorDictBase) -> Any:
         action = tensordict["action"].unsqueeze(1) if self._lone else tensordict[name, "action"]
@@ -147,11 +185,12 @@ class TorchRLEnv(EnvBase):
             if stepped:
                 own["reward"] = step.reward[name].unsqueeze(2)
             if not self._lone:
-                over = terminated | ~step.alive[name] if stepped and group.mortal else terminated
-                over, cut = (
-                    flag.expand(-1, group.size).unsqueeze(2).contiguous() for flag in (over, truncated)
-                )
-                own |= {"done": over | cut, "terminated": over, "truncated": cut}
+                over = terminated
+                if stepped and group.mortal:
+                    over = over | ~step.alive[name]
+                own["terminated"] = _for_each_agent(over, group)
+                own["truncated"] = _for_each_agent(truncated, group)
+                own["done"] = own["terminated"] | own["truncated"]
         if self.sim.spec.metrics:
             world["metrics"] = {name: step.episode[name].unsqueeze(1) for name in self.sim.spec.metrics}
         if step.global_state is not None:
@@ -161,14 +200,17 @@ class TorchRLEnv(EnvBase):
     def _tensordict(self, groups: dict[str, Any], world: dict[str, Any]) -> TensorDictBase:
         if self._lone:
             (own,) = groups.values()
-            return TensorDict(map_leaves(lambda x: x.squeeze(1), own) | world, self.batch_size, self.device)
+            entries = {key: _only_agent(entry) for key, entry in own.items()}
+            return TensorDict(entries | world, self.batch_size, self.device)
         envs, sizes = self.sim.num_envs, self.sim.groups
         nested = {
             name: TensorDict(own, (envs, sizes[name].size), self.device) for name, own in groups.items()
         }
         return TensorDict(nested | world, self.batch_size, self.device)
 
-    def _composite(self, specs_of: Any, world: dict[str, TensorSpec]) -> Composite:
+    def _composite(
+        self, specs_of: Callable[[Group], dict[str, TensorSpec]], world: dict[str, TensorSpec]
+    ) -> Composite:
         """The spec of a batch, from those of one agent of each group and of one world."""
         specs = dict(world)
         for name, group in self.sim.groups.items():

@@ -1,6 +1,6 @@
-"""How a VectorEnv gets actions in and the outputs that it shows out: as tensors, or as numpy arrays."""
+"""How an adapter gets actions into a simulator, and the outputs that it shows out of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple
@@ -9,96 +9,212 @@ import numpy as np
 import torch
 
 from warpenv.runtime import memory
-from warpenv.runtime.engine import Flag
 from warpenv.runtime.layout import Leaf
-from warpenv.sim.inputs import check_kind, describe
+from warpenv.sim.inputs import checked_actions
 from warpenv.sim.simulator import Simulator
-from warpenv.sim.step import Step, nest
+from warpenv.sim.step import Step, builder
+
+Shape = tuple[int, ...]
 
 
 class Shown(NamedTuple):
-    """An output of the simulator, in the shape and type that a VectorEnv gives it."""
+    """An output of the simulator, in the shape and type that an adapter gives it."""
 
     leaf: Leaf
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: np.dtype
 
 
+class Selection:
+    """The outputs that an adapter shows. A transfer gives a list with an array for each of `shown`."""
+
+    def __init__(self, sim: Simulator) -> None:
+        self._sim = sim
+        self._places: dict[int, int] = {}  # in `shown`, by index in the simulator's outputs
+        self.shown: list[Shown] = []
+
+    def add(self, part: Any, reshape: Callable[[Shape], Shape] = tuple) -> Any:
+        """Show a part of `sim.outputs.tree`, and return the same tree with each array's place in `shown`.
+
+        `reshape` gives the shape to show from the simulator's `(envs, …)`. Masks become int8, which
+        gymnasium's samplers need. An output that is added twice keeps its first shape.
+        """
+        if isinstance(part, dict):
+            return {key: self.add(child, reshape) for key, child in part.items()}
+        if part not in self._places:
+            leaf = self._sim.outputs.leaves[part]
+            dtype = np.dtype(np.int8) if leaf.path[0].endswith("action_mask") else leaf.dtype
+            self._places[part] = len(self.shown)
+            self.shown.append(Shown(leaf, reshape((self._sim.num_envs, *leaf.shape)), dtype))
+        return self._places[part]
+
+
 class Transfer:
-    """Through the Simulator's own calls. `action_shapes` are the caller's shapes of its inputs."""
+    """Steps through the Simulator's own calls, and gives tensors or numpy copies of them.
+
+    `step` takes a value for each of `sim.inputs.leaves`, in the shapes `action_shapes`.
+    With `keep_step`, `last_step` is the whole Step of the latest call.
+    """
 
     def __init__(
-        self, sim: Simulator, shown: Sequence[Shown], action_shapes: Sequence[tuple[int, ...]], numpy: bool
+        self,
+        sim: Simulator,
+        shown: Sequence[Shown],
+        action_shapes: Sequence[Shape],
+        numpy: bool,
+        keep_step: bool,
     ) -> None:
-        self.sim, self.shown, self.action_shapes, self.numpy = sim, shown, action_shapes, numpy
-        self._buffer: Step | None = None  # reused when the caller gets copies on the host
+        self._sim, self._shown, self._action_shapes = sim, list(shown), action_shapes
+        self._numpy, self._keep_step = numpy, keep_step
+        self._last_step: Step | None = None
+        self._reused: Step | None = None  # stays on a GPU, while the caller gets copies on the host
+
+    @property
+    def last_step(self) -> Step | None:
+        return self._last_step
 
     def reset(self, seed: Any, mask: Any) -> list[Any]:
-        return self._show(self.sim.reset(seed, mask, out=self._buffer))
+        return self._show(self._sim.reset(seed, mask, out=self._reused))
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
-        sim, shaped = self.sim, []
-        for leaf, shape, given in zip(sim.inputs.leaves, self.action_shapes, actions, strict=True):
-            given = given if isinstance(given, torch.Tensor) else np.asarray(given)
-            self._check_shape(leaf, shape, given)
-            shaped.append(given if len(shape) > len(leaf.shape) else given[:, None])
-        return self._show(sim.step(nest((leaf.path for leaf in sim.inputs.leaves), shaped), out=self._buffer))
+        sim, shaped = self._sim, []
+        for leaf, shape, given in zip(sim.inputs.leaves, self._action_shapes, actions, strict=True):
+            given = checked_actions(leaf, shape, given)
+            shaped.append(_reshaped(given, (sim.num_envs, *leaf.shape)))
+        return self._show(sim.step(sim.inputs.unflatten(shaped), out=self._reused))
 
-    @staticmethod
-    def _check_shape(leaf: Leaf, shape: tuple[int, ...], given: np.ndarray | torch.Tensor) -> None:
-        if given.shape != shape:
-            raise ValueError(f"{describe(leaf)} must have shape {shape}, got {tuple(given.shape)}")
+    def close(self) -> None:
+        """Free the buffers, and close the simulator."""
+        self._reused = None
+        self._sim.close()
 
     def _show(self, step: Step) -> list[Any]:
-        tensors = []
-        for leaf, shape, dtype in self.shown:
+        sim, tensors = self._sim, []
+        for leaf, shape, dtype in self._shown:
             tensor: Any = reduce(getitem, leaf.path, vars(step))
-            tensor = tensor if dtype == leaf.dtype else tensor.view(memory.torch_dtype(dtype))
-            tensors.append(tensor if len(shape) > len(leaf.shape) else tensor[:, 0])
-        if not self.numpy:
+            if dtype != leaf.dtype:
+                tensor = tensor.view(memory.torch_dtype(dtype))
+            tensors.append(_reshaped(tensor, shape))
+        if self._keep_step:
+            self._last_step = step
+        if not self._numpy:
             return tensors
-        if self.sim.device.type == "cuda":
-            self._buffer = step if self.sim.autoreset != "same_step" else None  # or old final rows would show
+        if sim.device.type == "cuda":
+            if not self._keep_step and sim.autoreset != "same_step":  # in which old final rows would show
+                self._reused = step
             tensors = [tensor.to("cpu", non_blocking=True) for tensor in tensors]  # into pinned memory
-            self.sim.check_errors()  # and waits for the copies
+            sim.check_errors()  # and waits for the copies
         return [tensor.numpy() for tensor in tensors]
 
 
 class HostTransfer(Transfer):
-    """For numpy on the CPU: the kernel writes straight into the returned arrays, with no torch call."""
+    """For numpy on the CPU: the kernel writes straight into the returned arrays, with no torch call.
+
+    No array borrows its memory from a tensor that the caller can reach, because torch frees that memory
+    when the tensor is sent to another process. The tensors of `last_step` borrow from the arrays instead.
+    """
 
     def __init__(
-        self, sim: Simulator, shown: Sequence[Shown], action_shapes: Sequence[tuple[int, ...]]
+        self, sim: Simulator, shown: Sequence[Shown], action_shapes: Sequence[Shape], keep_step: bool
     ) -> None:
-        super().__init__(sim, shown, action_shapes, numpy=True)
+        super().__init__(sim, shown, action_shapes, numpy=True, keep_step=False)
         outputs, leaves = sim.outputs, [each.leaf for each in shown]
-        self._pool = memory.HostPool([(each.shape, each.dtype) for each in shown])
-        self._hidden = {
-            leaf: memory.host_zeros(*outputs.spec_of(leaf)) for leaf in outputs.leaves if leaf not in leaves
-        }
+        others = [leaf for leaf in outputs.leaves if leaf not in leaves]
+        if keep_step:
+            self._shown += [Shown(leaf, *outputs.spec_of(leaf)) for leaf in others]
+            leaves, others = leaves + others, []
+            self._build_step = builder(outputs.tree)
+            self._step_parts = [(leaves.index(leaf), *outputs.spec_of(leaf)) for leaf in outputs.leaves]
+        self._keep_arrays = keep_step
+        self._last_arrays: list[np.ndarray] | None = None  # until `last_step` is made from them
+        self._pool = self._empty_pool()
+        self._discarded = {leaf: memory.host_zeros(*outputs.spec_of(leaf)) for leaf in others}
         self._actions = [
             memory.host_zeros(shape, leaf.dtype)
             for leaf, shape in zip(sim.inputs.leaves, action_shapes, strict=True)
         ]
-        wide = sum(
-            Flag.FIRST_WIDE << slot for slot, buffer in enumerate(self._actions) if buffer.dtype == np.int64
-        )
-        flags = sim.flags | sim.new_flags | Flag.STEP | wide
-        self._call = sim.engine.pack_call(flags, *(buffer.ctypes.data for buffer in self._actions))
+        self._call = sim.pack_step(self._actions)
+
+    @property
+    def last_step(self) -> Step | None:
+        if self._last_arrays is not None:
+            arrays, self._last_arrays = self._last_arrays, None
+            tensors = [
+                torch.from_numpy(np.ndarray(shape, dtype, buffer=arrays[place]))
+                for place, shape, dtype in self._step_parts
+            ]
+            self._last_step = Step(**self._build_step(tensors))
+        return self._last_step
+
+    def reset(self, seed: Any, mask: Any) -> list[Any]:
+        arrays = super().reset(seed, mask)
+        if self._keep_arrays:
+            self._last_arrays = arrays
+        return arrays
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
-        engine = self.sim.running_engine()
         for slot, buffer in enumerate(self._actions):
             given = actions[slot]
             if type(given) is not np.ndarray or given.dtype != buffer.dtype or given.shape != buffer.shape:
-                given, leaf = np.asarray(given), self.sim.inputs.leaves[slot]
-                check_kind(leaf, given.dtype.kind, given.dtype)
-                self._check_shape(leaf, buffer.shape, given)
+                given = self._converted(slot, given)
             buffer[...] = given
         bundle = self._pool.take()
         if bundle.packed is None:
-            addresses = {leaf: array.ctypes.data for leaf, array in self._hidden.items()}
-            addresses.update(zip((each.leaf for each in self.shown), bundle.addresses, strict=True))
-            bundle.packed = self.sim.outputs.pack([addresses[leaf] for leaf in self.sim.outputs.leaves])
-        engine.run(bundle.packed, self._call)
-        return list(map(np.ndarray.view, bundle.arrays))
+            bundle.packed = self._pack_outputs(bundle.addresses)
+        self._sim.step_packed(bundle.packed, self._call)
+        arrays = list(map(np.ndarray.view, bundle.arrays))
+        if self._keep_arrays:
+            self._last_arrays = arrays
+        return arrays
+
+    def close(self) -> None:
+        self._pool, self._discarded = self._empty_pool(), {}
+        super().close()
+
+    def _empty_pool(self) -> memory.HostPool:
+        return memory.HostPool([(each.shape, each.dtype) for each in self._shown])
+
+    def _converted(self, slot: int, given: Any) -> np.ndarray:
+        leaf = self._sim.inputs.leaves[slot]
+        value = checked_actions(leaf, self._action_shapes[slot], given)
+        if isinstance(value, np.ndarray):
+            return value
+        return value.to(memory.torch_dtype(leaf.dtype)).numpy(force=True)
+
+    def _pack_outputs(self, shown_addresses: Sequence[int]) -> bytes:
+        self._sim.require_episode()
+        outputs = self._sim.outputs
+        addresses = {leaf: array.ctypes.data for leaf, array in self._discarded.items()}
+        addresses.update(zip((each.leaf for each in self._shown), shown_addresses, strict=True))
+        return outputs.pack([addresses[leaf] for leaf in outputs.leaves])
+
+
+def open_transfer(
+    sim: Simulator,
+    selection: Selection,
+    reshape_actions: Callable[[Shape], Shape] = tuple,
+    *,
+    tensors: bool = False,
+    keep_step: bool = False,
+) -> Transfer:
+    """The quickest transfer. `reshape_actions` gives the caller's shape from the simulator's `(envs, …)`."""
+    shapes = [reshape_actions((sim.num_envs, *leaf.shape)) for leaf in sim.inputs.leaves]
+    if sim.device.type == "cpu" and not tensors:
+        return HostTransfer(sim, selection.shown, shapes, keep_step)
+    return Transfer(sim, selection.shown, shapes, numpy=not tensors, keep_step=keep_step)
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """A copy, which stays valid whatever becomes of the tensor's memory."""
+    return tensor.to("cpu", copy=True).numpy()
+
+
+def unbatch(batch: Any) -> Any:
+    """The rows of an array, or of a dict of arrays."""
+    if not isinstance(batch, dict):
+        return batch
+    return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+
+
+def _reshaped(array: Any, shape: Shape) -> Any:
+    return array if array.shape == shape else array.reshape(shape)

@@ -1,7 +1,6 @@
 """The adapters as benchmark interfaces. Each is driven as its own library's trainers drive it."""
 
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,11 @@ import torch
 
 from warpenv.adapters.group import GroupPolicy, GroupVectorEnv
 from warpenv.adapters.single import SingleEnv
-from warpenv.adapters.view import map_leaves, unbatch
+from warpenv.adapters.transfer import to_numpy, unbatch
 from warpenv.bench.interfaces import Driver, Tape, replay
 from warpenv.declare.environment import Environment
 from warpenv.sim.inputs import ActionDict
+from warpenv.sim.simulator import Simulator
 
 
 class _Cast:
@@ -35,8 +35,8 @@ class _Cast:
         return replay(play, [(actions, rows.from_simulator(actions)) for actions in tape])
 
 
-def _one_world(actions: ActionDict) -> ActionDict:
-    return map_leaves(lambda part: part[0].cpu().numpy(), actions)
+def _one_world(sim: Simulator, actions: ActionDict) -> ActionDict:
+    return sim.inputs.unflatten([to_numpy(part[0]) for part in sim.inputs.flatten(actions)])
 
 
 def _only_seed(seeds: np.ndarray) -> int:
@@ -73,10 +73,11 @@ def single(env: Environment, num_envs: int, device: torch.device, seeds: np.ndar
     world.reset(seed=_only_seed(seeds))
 
     def shaped(actions: ActionDict) -> Any:
+        by_group = _one_world(world.sim, actions)
         if world.sim.spec.num_agents > 1:
-            return _one_world(actions)
-        (own,) = _one_world(actions).values()
-        return map_leaves(itemgetter(0), own)
+            return by_group
+        (own,) = by_group.values()
+        return unbatch(own)[0]
 
     def step(action: Any) -> object:
         result = world.step(action)
@@ -94,7 +95,7 @@ def pettingzoo(env: Environment, num_envs: int, device: torch.device, seeds: np.
     def shaped(actions: ActionDict) -> dict[str, Any]:
         return {
             agent: action
-            for name, own in _one_world(actions).items()
+            for name, own in _one_world(world.sim, actions).items()
             for agent, action in zip(world.group_map[name], unbatch(own), strict=True)
         }
 

@@ -4,11 +4,16 @@ from warpenv.catalogue import BUILT_IN, BuiltIn
 
 BUILT_IN |= {
     "covid": BuiltIn("warpenv.envs.covid.environment:Covid", "warpenv/Covid-v0"),
-    "cartpole": BuiltIn("warpenv.envs.classic.cartpole:CartPole", "warpenv/CartPole-v1", 500),
-    "acrobot": BuiltIn("warpenv.envs.classic.acrobot:Acrobot", "warpenv/Acrobot-v1", 500),
-    "mountain_car": BuiltIn("warpenv.envs.classic.mountain_car:MountainCar", "warpenv/MountainCar-v0", 200),
+    "cartpole": BuiltIn("warpenv.envs.classic.cartpole:CartPole", "warpenv/CartPole-v1", 500, 475.0),
+    "acrobot": BuiltIn("warpenv.envs.classic.acrobot:Acrobot", "warpenv/Acrobot-v1", 500, -100.0),
+    "mountain_car": BuiltIn(
+        "warpenv.envs.classic.mountain_car:MountainCar", "warpenv/MountainCar-v0", 200, -110.0
+    ),
     "mountain_car_continuous": BuiltIn(
-        "warpenv.envs.classic.mountain_car:MountainCarContinuous", "warpenv/MountainCarContinuous-v0", 999
+        "warpenv.envs.classic.mountain_car:MountainCarContinuous",
+        "warpenv/MountainCarContinuous-v0",
+        999,
+        90.0,
     ),
     "pendulum": BuiltIn("warpenv.envs.classic.pendulum:Pendulum", "warpenv/Pendulum-v1", 200),
     "mpe_spread": BuiltIn("warpenv.envs.mpe.spread:MpeSpread", "warpenv/MpeSpread-v0", 25),

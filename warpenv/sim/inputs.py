@@ -1,7 +1,6 @@
 """The caller's actions, checked for shape and type and packed for the kernel, which checks their values."""
 
 from collections.abc import Mapping
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,65 +15,85 @@ from warpenv.sim.step import builder, nest
 ActionDict = dict[str, Any]  # by group: a tensor, or {"discrete": …, "continuous": …}
 
 
-def describe(leaf: Leaf) -> str:
-    return f"the {' '.join([*leaf.path[1:], 'actions'])} of group {leaf.path[0]!r}"
+def checked_actions(leaf: Leaf, shape: tuple[int, ...], given: Any) -> np.ndarray | Tensor:
+    """`given` as an array or a tensor. Raises ValueError unless it has `shape` and a type that `leaf` takes.
+
+    Choices are integers or booleans, and continuous actions are any real numbers.
+    """
+    if isinstance(given, Tensor):
+        kind = "c" if given.is_complex() else "f" if given.is_floating_point() else "i"
+    else:
+        given = np.asarray(given)
+        kind = given.dtype.kind
+    kinds, wanted = ("biu", "integers") if leaf.dtype.kind == "i" else ("biuf", "numbers")
+    if kind not in kinds:
+        raise ValueError(f"{_describe(leaf)} must be {wanted}, got {given.dtype}")
+    if given.shape != shape:
+        raise ValueError(f"{_describe(leaf)} must have shape {tuple(shape)}, got {tuple(given.shape)}")
+    return given
 
 
-def check_kind(leaf: Leaf, kind: str, dtype: object) -> None:
-    """`kind` is numpy's letter for the given type."""
-    if kind not in ("iu" if leaf.dtype.kind == "i" else "iuf"):
-        raise ValueError(
-            f"{describe(leaf)} must be {'integers' if leaf.dtype.kind == 'i' else 'numbers'}, got {dtype}"
-        )
+def _describe(leaf: Leaf) -> str:
+    group, *kind = leaf.path
+    return f"the {' '.join([*kind, 'actions'])} of group {group!r}"
 
 
-class Inputs:
+def _readable_types(leaf: Leaf, slot: int) -> dict[torch.dtype, int]:
+    """The types that the kernel reads without a conversion, each with the flag that announces it."""
+    if leaf.dtype.kind == "i":
+        return {torch.int64: int(Flag.FIRST_WIDE) << slot, torch.int32: 0}
+    return {torch.float32: 0}
+
+
+class ActionPacker:
+    """Turns one simulator's actions into its kernel's argument. `leaves` are the tensors that it reads."""
+
     def __init__(self, engine: Engine, num_envs: int, device: torch.device) -> None:
         self._pack, self._device = engine.pack_call, device
         self.leaves = engine.layout.inputs
-        self._tree = nest((leaf.path for leaf in self.leaves), range(len(self.leaves)))
-        self._build = builder(self._tree)
-        self._one_a_group = itemgetter(*self._tree) if len(self._tree) == len(self.leaves) else None
-        # For each tensor: its place, its shape, and the flag of each type that the kernel reads as it is.
+        slots = nest((leaf.path for leaf in self.leaves), range(len(self.leaves)))
+        self._build = builder(slots)
+        self._groups = list(slots)
+        self._has_mixed_group = len(self._groups) < len(self.leaves)
         self._expected = [
-            (
-                slot,
-                torch.Size((num_envs, *leaf.shape)),
-                {torch.int64: int(Flag.FIRST_WIDE) << slot, torch.int32: 0}
-                if leaf.dtype.kind == "i"
-                else {torch.float32: 0},
-            )
+            (slot, torch.Size((num_envs, *leaf.shape)), _readable_types(leaf, slot))
             for slot, leaf in enumerate(self.leaves)
         ]
 
     def empty(self) -> ActionDict:
-        return self._build(
-            [
-                torch.empty(shape, dtype=memory.torch_dtype(self.leaves[slot].dtype), device=self._device)
-                for slot, shape, _ in self._expected
-            ]
-        )
+        """New actions of the right shapes and types, whose values are undefined."""
+        tensors = [
+            torch.empty(shape, dtype=memory.torch_dtype(self.leaves[slot].dtype), device=self._device)
+            for slot, shape, _ in self._expected
+        ]
+        return self._build(tensors)
+
+    def unflatten(self, values: list[Any]) -> ActionDict:
+        """The dict by group that holds one value for each of `leaves`."""
+        return self._build(values)
 
     def flatten(self, actions: Any) -> list[Any]:
-        """One value for each of `leaves`. The actions of a lone group need no dict around them."""
-        if type(actions) is not dict and not isinstance(actions, Mapping) and len(self._tree) == 1:
-            actions = dict.fromkeys(self._tree, actions)
+        """One value for each of `leaves`, or a ValueError. A lone group's tensor needs no dict around it."""
+        groups = self._groups
+        is_mapping = type(actions) is dict or isinstance(actions, Mapping)  # the first test is far quicker
+        if not is_mapping and len(groups) == 1:
+            actions = {groups[0]: actions}
         try:
-            if len(actions) == len(self._tree):
-                if self._one_a_group:
-                    return [*self._one_a_group(actions)] if len(actions) > 1 else [self._one_a_group(actions)]
-                return [
-                    actions[leaf.path[0]] if len(leaf.path) == 1 else {**actions[leaf.path[0]]}[leaf.path[1]]
-                    for leaf in self.leaves
-                ]
-        except (KeyError, IndexError, TypeError):
+            if len(actions) == len(groups):
+                if self._has_mixed_group:
+                    return [_entry(actions, leaf) for leaf in self.leaves]
+                return list(map(actions.__getitem__, groups))
+        except (AttributeError, KeyError, IndexError, TypeError):
             pass
         wanted = ", ".join("".join(f"[{key!r}]" for key in leaf.path) for leaf in self.leaves)
         found = f"the keys {list(actions)}" if isinstance(actions, Mapping) else f"a {type(actions).__name__}"
         raise ValueError(f"actions must be a dict by group that holds {wanted}; got {found}")
 
     def pack(self, actions: Any, flags: int, convert: bool = True) -> tuple[bytes, list[Tensor]]:
-        """The kernel's argument, and the tensors that must stay alive until it is launched."""
+        """The kernel's argument, and the tensors that must stay alive until it is launched.
+
+        Without `convert`, whatever the kernel cannot use in place raises ValueError.
+        """
         tensors, addresses = self.flatten(actions), []
         for slot, shape, types in self._expected:
             tensor = tensors[slot]
@@ -88,7 +107,7 @@ class Inputs:
                 leaf = self.leaves[slot]
                 if not convert:
                     raise ValueError(
-                        f"{describe(leaf)} must be a contiguous {leaf.dtype} tensor "
+                        f"{_describe(leaf)} must be a contiguous {leaf.dtype} tensor "
                         f"{tuple(shape)} on {self._device}"
                     )
                 tensor = tensors[slot] = self._convert(leaf, shape, tensor)
@@ -97,14 +116,17 @@ class Inputs:
             addresses.append(tensor.data_ptr())
         return self._pack(flags, *addresses), tensors
 
-    def _convert(self, leaf: Leaf, shape: torch.Size, value: Any) -> Tensor:
-        if isinstance(value, Tensor):
-            kind = "f" if value.is_floating_point() else "c" if value.is_complex() else "i"
-            check_kind(leaf, "b" if value.dtype == torch.bool else kind, value.dtype)
-        else:
-            value = np.asarray(value)
-            check_kind(leaf, value.dtype.kind, value.dtype)
+    def _convert(self, leaf: Leaf, shape: torch.Size, given: Any) -> Tensor:
+        value = checked_actions(leaf, shape, given)
+        if isinstance(value, np.ndarray):
             value = torch.from_numpy(value.astype(leaf.dtype, order="C"))
-        if value.shape != shape:
-            raise ValueError(f"{describe(leaf)} must have shape {tuple(shape)}, got {tuple(value.shape)}")
         return value.detach().to(self._device, memory.torch_dtype(leaf.dtype)).contiguous()
+
+
+def _entry(actions: Mapping[str, Any], leaf: Leaf) -> Any:
+    if len(leaf.path) == 1:
+        return actions[leaf.path[0]]
+    group, kind = leaf.path
+    if isinstance(actions[group], Tensor | np.ndarray):
+        raise TypeError("a group with both kinds of action needs a dict")
+    return actions[group][kind]

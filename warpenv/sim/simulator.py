@@ -16,7 +16,7 @@ from warpenv.runtime.backends import devices
 from warpenv.runtime.data import DataManager
 from warpenv.runtime.engine import Engine, Flag
 from warpenv.runtime.layout import Layout
-from warpenv.sim.inputs import ActionDict, Inputs
+from warpenv.sim.inputs import ActionDict, ActionPacker
 from warpenv.sim.settings import Settings
 from warpenv.sim.snapshot import FORMAT_VERSION, Snapshot
 from warpenv.sim.step import Outputs, RolloutStorage, Step
@@ -58,7 +58,7 @@ class Simulator:
         self.data.setters = dict.fromkeys(self._settings.names, self._settings.change)
         self.groups = {name: group.stacked(stack) for name, group in self.spec.groups.items()}
         self.global_state = self.spec.global_state
-        self.inputs = Inputs(self.engine, self.num_envs, self.device)
+        self.inputs = ActionPacker(self.engine, self.num_envs, self.device)
         self.outputs = Outputs(self.engine, self.num_envs, self.device, autoreset == "same_step")
         self.flags = int(_MODE_FLAGS[autoreset])  # of every call
         self.new_flags = int(Flag.CLEAR_FINAL) if autoreset == "same_step" else 0
