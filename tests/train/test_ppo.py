@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from tests.train.toys import Dial, Game, trainer_for, weights_of
 from warpenv.train import DivergedError, Inputs
-from warpenv.train.advantages import accumulate_backwards
-from warpenv.train.moments import RunningMoments
+from warpenv.train.algorithms.advantages import accumulate_backwards
+from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.networks import Dense, tanh
-from warpenv.train.optimiser import FlatAdam
+from warpenv.train.normalisers import RunningMoments
 
 EXACT = {"precision": "float32"}
 

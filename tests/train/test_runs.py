@@ -23,10 +23,11 @@ from warpenv.cli import main
 from warpenv.files import CONFIGS
 from warpenv.schema import And, Continuous
 from warpenv.schema.serialization import pack
-from warpenv.train import Checkpoint, DivergedError, Trainer, autotune, load_policy, playback, run, train
-from warpenv.train.checkpoint import require_same
-from warpenv.train.metrics import read_metrics
-from warpenv.train.plan import plan
+from warpenv.train import Checkpoint, DivergedError, Trainer, load_policy, train
+from warpenv.train.runs import autotune, playback, run
+from warpenv.train.runs.checkpoint import require_same
+from warpenv.train.runs.metrics import read_metrics
+from warpenv.train.runs.plan import plan
 
 SMALL = ["--num-envs", "8", "--device", "cpu", "--set", "train.rollout_length=8", "--set", "train.epochs=1"]
 

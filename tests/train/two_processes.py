@@ -6,7 +6,8 @@ from pathlib import Path
 import safetensors.torch
 
 from tests.train.toys import ALONE, QUICK, Game, greedy_returns, trainer_for, weights_of
-from warpenv.train import Trainer, distributed, run, train
+from warpenv.train import Trainer, distributed, train
+from warpenv.train.runs import run
 
 if __name__ == "__main__":
     folder, env = Path(sys.argv[1]), Game(match=1)

@@ -25,9 +25,9 @@ from warpenv.evaluation import evaluate
 from warpenv.policies import FixedPolicy, find_policy, random_policy
 from warpenv.runtime.backends import devices
 from warpenv.train import Policy, TrainConfig, Trainer
-from warpenv.train.metrics import draw_panels, series
-from warpenv.train.plan import changed, plan
-from warpenv.train.playback import trained_policy
+from warpenv.train.runs.metrics import draw_panels, series
+from warpenv.train.runs.plan import changed, plan
+from warpenv.train.runs.playback import trained_policy
 
 Row = dict[str, Any]
 

@@ -72,8 +72,8 @@ def command(
     from warpenv.recording import chosen_replicas
     from warpenv.registry import make, resolve
     from warpenv.report import cell
-    from warpenv.train.checkpoint import Checkpoint, is_run
-    from warpenv.train.playback import environment_of, save_gif, trained_policy
+    from warpenv.train.runs.checkpoint import Checkpoint, is_run
+    from warpenv.train.runs.playback import environment_of, save_gif, trained_policy
 
     policies = {}
     if is_run(target):

@@ -17,8 +17,8 @@ def _parse_num_envs(ctx: click.Context, param: click.Parameter, text: Any) -> in
 
 def _run_named_by(argument: str) -> tuple[str, Path | None]:
     """The environment and the folder, where the argument is a run's folder or its own run file."""
-    from warpenv.train.checkpoint import Checkpoint, is_run
-    from warpenv.train.run import CONFIG
+    from warpenv.train.runs.checkpoint import Checkpoint, is_run
+    from warpenv.train.runs.run import CONFIG
 
     path = Path(argument)
     if path.name == CONFIG and is_run(str(path.parent)):
@@ -52,8 +52,8 @@ def command(
     --set changes the environment's settings, and the trainer's as train.KEY, such as
     train.learning_rate=3e-4 or train.groups.planner.mode=constant.
     """
-    from warpenv.train.metrics import json_ready
-    from warpenv.train.run import train
+    from warpenv.train.runs.metrics import json_ready
+    from warpenv.train.runs.run import train
 
     prefix = "train."
     changes = {

@@ -1,13 +1,13 @@
 """Training: policies built from schemas, PPO, checkpoints and runs."""
 
-from warpenv.train.checkpoint import Checkpoint
-from warpenv.train.config import TrainConfig
 from warpenv.train.networks import Inputs, ModelSpec
-from warpenv.train.playback import trained_policy
-from warpenv.train.players import load_policy
 from warpenv.train.policy import Policy
-from warpenv.train.run import train
-from warpenv.train.trainer import DivergedError, Trainer
+from warpenv.train.runs.checkpoint import Checkpoint
+from warpenv.train.runs.config import TrainConfig
+from warpenv.train.runs.playback import trained_policy
+from warpenv.train.runs.players import load_policy
+from warpenv.train.runs.run import train
+from warpenv.train.runs.trainer import DivergedError, Trainer
 
 __all__ = [
     "Checkpoint",

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from warpenv.train.config import SpeedConfig
+from warpenv.train.runs.config import SpeedConfig
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

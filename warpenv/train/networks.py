@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from warpenv.schema import Observation
-from warpenv.train.config import NetworkConfig
 from warpenv.train.encoders import build_encoder
+from warpenv.train.runs.config import NetworkConfig
 
 TENSOR_CORE_TILE = 8
 

@@ -13,10 +13,10 @@ from warpenv import schema
 from warpenv.schema import Actions, Element, Observation
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
-from warpenv.train.config import NetworkConfig
 from warpenv.train.distributions import MaskedMultiCategorical
-from warpenv.train.moments import RunningMoments
 from warpenv.train.networks import ActorCritic, Dense, Inputs, ModelSpec
+from warpenv.train.normalisers import RunningMoments
+from warpenv.train.runs.config import NetworkConfig
 
 Parts = Tensor | Mapping[str, Tensor]
 Action = dict[str, Tensor]  # "discrete" (..., branches) and "continuous" (..., n), whichever the group has

@@ -16,15 +16,15 @@ from warpenv.policies import find_policy
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
-from warpenv.train.config import SelfPlayConfig
+from warpenv.train.collect.rollout import take
 from warpenv.train.execution import RandomStream
-from warpenv.train.metrics import Metrics
 from warpenv.train.networks import Inputs
 from warpenv.train.policy import Parts, Policy, each_part
-from warpenv.train.rollout import take
+from warpenv.train.runs.config import SelfPlayConfig
+from warpenv.train.runs.metrics import Metrics
 
 if TYPE_CHECKING:
-    from warpenv.train.trainer import Trainer
+    from warpenv.train.runs.trainer import Trainer
 
 TIE_TOLERANCE = 1e-3  # returns are float32 sums
 

@@ -7,10 +7,10 @@ from warpenv import registry
 from warpenv.policies import constant_player
 from warpenv.schema.serialization import pack
 from warpenv.sim.simulator import Simulator
-from warpenv.train.checkpoint import Checkpoint, PolicyRecord, require_same
-from warpenv.train.config import GroupConfig, NetworkConfig
+from warpenv.train.collect.rollout import Player
 from warpenv.train.policy import ModelFactory, Policy, central_state
-from warpenv.train.rollout import Player
+from warpenv.train.runs.checkpoint import Checkpoint, PolicyRecord, require_same
+from warpenv.train.runs.config import GroupConfig, NetworkConfig
 
 
 def imported(name: str) -> Callable[..., Any]:

@@ -17,7 +17,7 @@ from warpenv.catalogue import BUILT_IN
 from warpenv.declare.environment import Environment
 from warpenv.files import atomic_path
 from warpenv.registry import built_in_name
-from warpenv.train.config import NetworkConfig, TrainConfig
+from warpenv.train.runs.config import NetworkConfig, TrainConfig
 
 VERSION = 1
 FILE_NAME = "checkpoint.safetensors"

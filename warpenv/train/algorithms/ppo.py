@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
-from warpenv.train.advantages import accumulate_backwards, return_terms
-from warpenv.train.config import GroupConfig, scheduled
+from warpenv.train.algorithms.advantages import accumulate_backwards, return_terms
+from warpenv.train.algorithms.optimiser import FlatAdam
+from warpenv.train.collect.rollout import SKIPPING_PAYS_BELOW, Experience
 from warpenv.train.execution import Execution
-from warpenv.train.moments import VARIANCE_FLOOR, mean_and_variance
-from warpenv.train.optimiser import FlatAdam
-from warpenv.train.rollout import SKIPPING_PAYS_BELOW, Experience
+from warpenv.train.normalisers import VARIANCE_FLOOR, mean_and_variance
+from warpenv.train.runs.config import GroupConfig, scheduled
 
 STATISTICS = (
     "loss",

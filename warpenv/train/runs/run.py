@@ -21,16 +21,17 @@ from warpenv.files import atomic_path
 from warpenv.policies import find_policy
 from warpenv.runtime.backends import devices
 from warpenv.sim.simulator import Simulator
-from warpenv.train import checkpoint, distributed
-from warpenv.train.autotune import pick_num_envs
-from warpenv.train.checkpoint import Checkpoint
-from warpenv.train.config import TrainConfig
-from warpenv.train.metrics import Metrics, MetricsLog, plot_curves, read_metrics
-from warpenv.train.plan import plan
-from warpenv.train.playback import final_report
+from warpenv.train import distributed
+from warpenv.train.collect.rollout import Player
 from warpenv.train.policy import ModelFactory
-from warpenv.train.rollout import Player
-from warpenv.train.trainer import Trainer
+from warpenv.train.runs import checkpoint
+from warpenv.train.runs.autotune import pick_num_envs
+from warpenv.train.runs.checkpoint import Checkpoint
+from warpenv.train.runs.config import TrainConfig
+from warpenv.train.runs.metrics import Metrics, MetricsLog, plot_curves, read_metrics
+from warpenv.train.runs.plan import plan
+from warpenv.train.runs.playback import final_report
+from warpenv.train.runs.trainer import Trainer
 
 CONFIG, METRICS, EVENTS, CURVES = "config.yaml", "metrics.jsonl", "tensorboard", "curves.png"
 RESULTS = (CURVES, "report.json", "report.csv", "report.png")  # written when the training ends

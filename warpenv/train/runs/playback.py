@@ -15,11 +15,11 @@ from warpenv.report import Report
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
-from warpenv.train.checkpoint import Checkpoint
+from warpenv.train.collect.rollout import Player
 from warpenv.train.execution import RandomStream
-from warpenv.train.players import fixed_player, imported, load_policy
 from warpenv.train.policy import ModelFactory
-from warpenv.train.rollout import Player
+from warpenv.train.runs.checkpoint import Checkpoint
+from warpenv.train.runs.players import fixed_player, imported, load_policy
 
 MAX_REPORT_STEPS = 10_000  # of an episode with no time limit, which a greedy policy may never end
 MAX_FRAMES = 1000  # of an animation

@@ -13,14 +13,14 @@ from warpenv.errors import WarpenvError
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.snapshot import Snapshot
 from warpenv.train import distributed
-from warpenv.train.checkpoint import Checkpoint, Header, prefixed, require_same, source_of
-from warpenv.train.config import TrainConfig
+from warpenv.train.algorithms.ppo import STATISTICS, Learner
+from warpenv.train.collect.rollout import Player, Rollout
 from warpenv.train.execution import Execution, RandomStream
-from warpenv.train.metrics import Metrics
-from warpenv.train.players import fixed_player, imported, load_policy, record_of
 from warpenv.train.policy import ModelFactory, Policy
-from warpenv.train.ppo import STATISTICS, Learner
-from warpenv.train.rollout import Player, Rollout
+from warpenv.train.runs.checkpoint import Checkpoint, Header, prefixed, require_same, source_of
+from warpenv.train.runs.config import TrainConfig
+from warpenv.train.runs.metrics import Metrics
+from warpenv.train.runs.players import fixed_player, imported, load_policy, record_of
 from warpenv.train.selfplay import SelfPlay
 
 MIN_EPISODES = 100  # returns are averaged over the latest episodes: this many, or one for each replica

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from warpenv import registry
 from warpenv.declare.environment import Environment
 from warpenv.files import CONFIGS
-from warpenv.train.checkpoint import Header, source_of
-from warpenv.train.config import TrainConfig, explain
+from warpenv.train.runs.checkpoint import Header, source_of
+from warpenv.train.runs.config import TrainConfig, explain
 
 DEFAULT_NUM_ENVS = 64
 

@@ -10,7 +10,7 @@ from warpenv.errors import OutOfMemoryError
 from warpenv.runtime.memory import free_bytes
 from warpenv.train import distributed
 from warpenv.train.execution import WARM_UP_CALLS
-from warpenv.train.trainer import Trainer
+from warpenv.train.runs.trainer import Trainer
 
 FIRST_BATCH = 16  # replicas in each process
 MIN_ITERATIONS = 50  # a batch so large that the run has fewer would learn little

@@ -1,0 +1,1 @@
+"""The learning algorithms: a file each, read from top to bottom."""

@@ -1,0 +1,1 @@
+"""Acting in a simulator, keeping what happened, and drawing minibatches from it."""

@@ -1,0 +1,1 @@
+"""From settings to a trained run: the trainer, checkpoints, metrics and the folder that holds them."""
