@@ -29,3 +29,16 @@ def packed_launcher(function: Any) -> Callable[[tuple[int], tuple[int], bytes, i
         function.prepared_async_call(grid, block, stream, packed, shared_size=shared)
 
     return getattr(function, "_launch_kernel", public_launch)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether this CPU has AVX-512's bfloat16 products. False where torch no longer says."""
+    supported = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return supported is not None and supported()
+
+
+def allow_compiled_variants(count: int) -> None:
+    """Let `torch.compile` keep at least this many variants of one function before it gives up on it."""
+    limits = getattr(getattr(torch, "_dynamo", None), "config", None)
+    if limits is not None and hasattr(limits, "recompile_limit"):
+        limits.recompile_limit = max(limits.recompile_limit, count)
