@@ -7,13 +7,20 @@ from warpenv import Environment, Group, Scratch, Size, Spec, State
 from warpenv.schema import And, Continuous, Discrete, DiscreteExclusive, Set
 
 SOURCE = Path(__file__).with_suffix(".cu")
-FAULTS = re.findall(r"\w+", re.search(r"enum Fault \{(.*?)\}", SOURCE.read_text(), re.DOTALL)[1])
 
 
-def line_of(comment):
-    """`broken.cu:N` for the line that ends in this comment."""
-    lines = SOURCE.read_text().splitlines()
-    return f"broken.cu:{1 + next(i for i, line in enumerate(lines) if line.endswith(f'// {comment}'))}:"
+def faults_of(source):
+    """The names in a kernel's `enum Fault`, in order."""
+    return re.findall(r"\w+", re.search(r"enum Fault \{(.*?)\}", source.read_text(), re.DOTALL)[1])
+
+
+def line_of(comment, source=SOURCE):
+    """`broken.cu:N:` for the line that ends in this comment."""
+    lines = enumerate(source.read_text().splitlines(), 1)
+    return f"{source.name}:{next(number for number, line in lines if line.endswith(f'// {comment}'))}:"
+
+
+FAULTS = faults_of(SOURCE)
 
 
 class Broken(Environment):

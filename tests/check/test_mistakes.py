@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ from tests.check import broken
 from tests.check.broken import FAULTS, Broken, line_of
 from warpenv import Environment, Group, Spec, State
 from warpenv.check import CheckError, check, examine
+from warpenv.check.findings import CHECKS
 from warpenv.check.vectorising import scalar_phases
 from warpenv.cli import main
 from warpenv.envs import BUILT_IN
@@ -122,7 +124,11 @@ def test_a_reference_that_disagrees_fails_the_check(wrong, message):
         ({"reference": lambda *_: {"place": [1, 2]}}, r"place has shape \(2,\), not \(32,\)"),
         ({"reference": lambda *_: None}, "must return a dict"),
         ({"skip": ["race"]}, "no check is named 'race'"),
+        ({"require": ["GPU"]}, "no check is named 'GPU'"),
+        ({"require": ["gpu"]}, "both skipped and required"),
         ({"steps": 0}, "at least 1"),
+        ({"call_timeout": 0}, "call_timeout must be above 0"),
+        ({"call_timeout": float("nan")}, "call_timeout must be above 0"),
     ],
 )
 def test_bad_options_are_refused(options, message):
@@ -134,6 +140,36 @@ def test_a_compile_error_names_the_line():
     (mistake,) = examine(tiny("__device__ bool step(Env& env, Team& team) { return env.y; }")).findings
     assert "<code>:2:" in mistake.message
     assert "no member named ‘y’" in mistake.message.replace("'y'", "‘y’")
+
+
+def warnings_about(step):
+    findings = examine(tiny(step), steps=3, skip=set(CHECKS) - {"warnings"}).findings
+    return [finding for finding in findings if finding.check == "warnings"]
+
+
+def test_warnings_name_the_authors_lines_and_none_of_ours():
+    spare, chained, unset, effect = warnings_about(
+        """__device__ bool step(Env& env, Team& team) {
+          int spare;
+          team.once([&] { if (0 < env.x < 3) env.x = 2; });
+          team.once([&] { float total; for (int i = 0; i < env.t; ++i) total += 1; env.x = total; });
+          return false;
+        }"""
+    )
+    assert spare.level == "advice" and "<code>:3: int spare;" in spare.message
+    assert chained.level == "mistake" and "always true" in chained.message and "<code>:4:" in chained.message
+    assert re.search(r"total. may be used uninitialized\n  <code>:5:", unset.message)
+    assert effect.level == "mistake" and "never set" in effect.message
+
+
+def test_a_variable_that_is_set_whenever_it_is_read_is_only_advice():
+    (doubt,) = warnings_about(
+        """__device__ bool step(Env& env, Team& team) {
+          team.once([&] { float half; if (env.t > 0) half = sinf(env.x); env.x = half; });
+          return false;
+        }"""
+    )
+    assert doubt.level == "advice" and "may be used uninitialized" in doubt.message
 
 
 HOST_HELPER = tiny(
@@ -156,7 +192,7 @@ def test_source_that_only_nvcc_rejects():
 
 
 def test_a_scalar_phase_is_advice_that_names_its_line():
-    others = ("faults", "numbers", "outputs", "resets", "observing", "order", "races", "nvcc", "gpu")
+    others = set(CHECKS) - {"vectorising"}
     advice = "\n".join(finding.message for finding in check(Broken, skip=others).advice)
     assert line_of("scalar") in advice
     assert line_of("vector") not in advice
@@ -174,12 +210,12 @@ def test_the_command(fault, status):
     arguments = ["check", broken.__file__, "--reference", broken.__file__, *options]
     printed, as_json = (CliRunner().invoke(main, arguments + extra) for extra in ([], ["--json"]))
     assert printed.exit_code == as_json.exit_code == status
-    assert printed.output.endswith(["Broken: no mistakes found\n", "Broken: 1 mistake found\n"][status])
-    assert "passed   reference    24 replica-steps agree" in printed.output
+    count = ["no mistakes", "1 mistake"][status]
+    assert printed.output.endswith(f"Broken: {count} found; not checked: nvcc, gpu, vectorising\n")
+    assert "passed     reference    24 replica-steps agree" in printed.output
     assert json.loads(as_json.output)["passed"] == (not status)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_no_false_alarm_on_a_built_in_environment(name):
-    findings = check(name, num_envs=2, steps=30, skip=SLOW).findings
-    assert not any("addr2line" in finding.message for finding in findings)
+    assert set(check(name, num_envs=2, steps=30, skip=SLOW).skipped) <= {"reference", *SLOW}

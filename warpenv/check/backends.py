@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from warpenv.check.play import random_play
+from warpenv.check.play import RandomPlay, say_nothing
 from warpenv.check.values import Difference, Values, flattened, values_of
 from warpenv.errors import KernelError, WarpenvError
 from warpenv.registry import EnvironmentLike, make
@@ -23,7 +23,9 @@ from warpenv.sim.snapshot import Snapshot
 # costs a few parts in 10⁷, which one step's cancellations and divisions can magnify some hundred times.
 TOLERANCE = 2e-4
 MOST_ON_THRESHOLD = 0.05  # of all replica-steps
-NUDGE, NUDGES = 1e-4, 3  # the largest relative change that moves a state off a threshold, and the tries
+LARGEST_NUDGE = 1e-4  # the relative change that moves a state off a threshold
+NUM_NUDGES = 3
+UNEVEN_BATCH = 67  # leaves the last warp and the last CPU vector partly empty
 
 Side = Callable[[Snapshot, bool], Values]  # what a reset (if true) or a step on sampled actions gives
 
@@ -34,6 +36,8 @@ class Mismatch(WarpenvError):
 
 @dataclass(frozen=True)
 class Agreement:
+    """How closely two implementations followed each other."""
+
     compared: int  # replica-steps
     on_threshold: int  # those in which rounding tipped a comparison, and that were left out
     largest_error: float  # among the rest, in the tolerance's terms
@@ -48,7 +52,7 @@ class Agreement:
 def compare_backends(
     env: EnvironmentLike,
     /,
-    num_envs: int = 67,
+    num_envs: int = UNEVEN_BATCH,
     steps: int = 40,
     seed: int = 0,
     device: str = "cuda",
@@ -57,7 +61,7 @@ def compare_backends(
 ) -> Agreement:
     """Raise `Mismatch` unless `device` agrees with the CPU. `settings` are those of `make`.
 
-    The default batch leaves the last warp and the last CPU vector partly empty.
+    Both run in this process. Raises DeviceError if `device` cannot be used.
     """
     with make(env, num_envs, "cpu", **settings) as cpu, make(env, num_envs, device, **settings) as other:
         return compare(cpu, partial(advance, other), steps, seed, tolerance)
@@ -74,45 +78,56 @@ def advance(sim: Simulator, start: Snapshot, resetting: bool) -> Values:
 
 
 def compare(
-    sim: Simulator, other: Side, steps: int, seed: int = 0, tolerance: float = TOLERANCE
+    sim: Simulator,
+    other: Side,
+    steps: int,
+    seed: int = 0,
+    tolerance: float = TOLERANCE,
+    announce: Callable[[str], None] = say_nothing,
 ) -> Agreement:
     """Raise `Mismatch` unless `other` follows `sim` through random play. A tolerance of 0 excuses nothing."""
     generator = torch.Generator().manual_seed(seed)
-    compared, excused, largest = 0, [], 0.0
+    compared, on_threshold, largest_error, first_excused = 0, 0, 0.0, ""
 
     def difference_from(start: Snapshot, resetting: bool) -> Difference | None:
         theirs = other(start, resetting)
         ours = advance(sim, start, resetting)
         return Difference.between(ours, theirs) if theirs else None
 
-    def persisting(wrong: torch.Tensor, start: Snapshot, resetting: bool) -> torch.Tensor:
+    def still_wrong(wrong: torch.Tensor, start: Snapshot, resetting: bool) -> torch.Tensor:
         """A replica on a threshold agrees once its state is moved a little. A wrong rule stays wrong."""
         end = sim.snapshot()
         with suppress(KernelError):  # a nudged state may break the environment's own requirements
-            for _ in range(NUDGES):
-                if wrong.any() and (again := difference_from(_nudged(sim, start, generator), resetting)):
+            for _ in range(NUM_NUDGES):
+                again = difference_from(_nudged(sim, start, generator), resetting)
+                if again is not None:
                     wrong = wrong & (again.by_replica() > tolerance)
+                if not wrong.any():
+                    break
         sim.restore(end)
         return wrong
 
-    for moment, resetting in random_play(sim, steps, seed):
+    for moment, resetting in RandomPlay(steps, seed, announce).moments(sim):
         start = sim.snapshot()
-        if (difference := difference_from(start, resetting)) is None:
+        difference = difference_from(start, resetting)
+        if difference is None:
             continue
         errors = difference.by_replica()
         wrong = errors > tolerance
         if wrong.any():
-            unexplained = persisting(wrong, start, resetting) if tolerance else wrong
+            unexplained = still_wrong(wrong, start, resetting) if tolerance else wrong
             if unexplained.any():
-                raise Mismatch(f"{moment}, {difference.describe(tolerance, int(unexplained.nonzero()[0]))}")
-            excused += [f"{moment}, {difference.describe(tolerance)}"] * int(wrong.sum())
+                replica = int(unexplained.nonzero()[0])
+                raise Mismatch(f"{moment}, {difference.describe(tolerance, replica)}")
+            on_threshold += int(wrong.sum())
+            first_excused = first_excused or f"{moment}, {difference.describe(tolerance)}"
         compared += len(errors)
-        largest = max(largest, errors.masked_fill(wrong, 0).max().item())
-    if len(excused) > max(1, MOST_ON_THRESHOLD * compared):
+        largest_error = max(largest_error, errors.masked_fill(wrong, 0).max().item())
+    if on_threshold > max(1, MOST_ON_THRESHOLD * compared):
         raise Mismatch(
-            f"{excused[0]}; {len(excused)} of {compared} replica-steps differ, too many for rounding"
+            f"{first_excused}; {on_threshold} of {compared} replica-steps differ, too many for rounding"
         )
-    return Agreement(compared, len(excused), largest)
+    return Agreement(compared, on_threshold, largest_error)
 
 
 def _nudged(sim: Simulator, start: Snapshot, generator: torch.Generator) -> Snapshot:
@@ -120,6 +135,8 @@ def _nudged(sim: Simulator, start: Snapshot, generator: torch.Generator) -> Snap
     tensors = dict(start.tensors)
     for name, tensor in sim.data.of_kind("state").items():
         if tensor.is_floating_point():
-            tensors[name] = tensors[name] * (1 - NUDGE * torch.rand(tensor.shape, generator=generator))
+            tensors[name] = tensors[name] * (
+                1 - LARGEST_NUDGE * torch.rand(tensor.shape, generator=generator)
+            )
     tensors["_episode"] = tensors["_episode"] + torch.randint(1, 2**20, (), generator=generator).int()
     return Snapshot(tensors, start.layout)

@@ -2,112 +2,109 @@
 
 import ctypes
 import re
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from warpenv.check.findings import Place
-from warpenv.check.play import played_steps
-from warpenv.runtime.backends import compilers
+from warpenv.check.crashes import TimedKernel
+from warpenv.check.places import Frame, Place, locate
+from warpenv.check.play import RandomPlay
+from warpenv.declare.spec import Spec
 from warpenv.runtime.codegen import source
-from warpenv.runtime.layout import Layout, Target
+from warpenv.runtime.layout import Layout
 from warpenv.sim.simulator import Simulator
 
 FLAGS = (
-    *("-Og", "-g1", "-fno-access-control", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"),
-    "-gdwarf-4",  # with version 5, addr2line 2.40 can give a line of the rules the wrong file
+    "-Og",
+    "-g1",
+    "-gdwarf-4",  # as in every build that addr2line reads
+    "-fno-access-control",
+    "-fsanitize=thread",
+    "--param=tsan-instrument-func-entry-exit=0",
     # The hooks are the library's own: leave out the sanitizer's.
-    *("-nodefaultlibs", "-Wl,-Bsymbolic,--no-as-needed", "-lstdc++", "-lm", "-lgomp", "-lgcc_s", "-lc"),
+    "-nodefaultlibs",
+    "-Wl,-Bsymbolic,--no-as-needed",
+    *("-lstdc++", "-lm", "-lgomp", "-lgcc_s", "-lc"),
 )
-WRITE_WRITE, READ_WRITE, BETWEEN_PHASES, CAPTURED = range(4)
+WATCHING_SLOWDOWN = 10  # how much longer a call may take with the hooks
+
+
+class Kind(IntEnum):
+    """Kind of watch.cuh."""
+
+    WRITE_WRITE = 0
+    READ_WRITE = 1
+    BETWEEN_PHASES = 2
+    CAPTURED = 3
+
+
 _MESSAGES = {
-    WRITE_WRITE: "two items of one phase write the same value; gather, reduce, or use an atomic",
-    READ_WRITE: "an item reads what another item of the same phase writes; split the phase, or reduce",
-    BETWEEN_PHASES: "memory is written outside a phase, so by every member at once; use team.once",
-    CAPTURED: "a phase assigns to a captured variable, of which every member has its own; reduce instead",
+    Kind.WRITE_WRITE: "two items of one phase write the same value; gather, reduce, or use an atomic",
+    Kind.READ_WRITE: "an item reads what another item of the same phase writes; split the phase, or reduce",
+    Kind.BETWEEN_PHASES: "memory is written outside a phase, so by every member at once; use team.once",
+    Kind.CAPTURED: "a phase assigns to a captured variable, of which each member has its own; reduce instead",
 }
-_FRAME = re.compile(r"^(?P<function>.*)\n(?P<file>.*):(?P<line>\d+|\?).*$", re.MULTILINE)
+# What is atomic on a GPU. A CPU runs a phase that has such a call one item at a time.
+_ATOMIC_FUNCTION = re.compile(r"\batomic_|\bBranchMask<.*>::set\b|^set$")
 
 
-class _Access(NamedTuple):
-    """A load or store, with the chain of inlined calls that leads to it, innermost first."""
+class Race(NamedTuple):
+    """Two accesses that conflict, as offsets into the library's code. A lone write is given twice."""
 
-    functions: list[str]
-    places: list[Place]
-
-    @property
-    def place(self) -> Place:
-        return next((place for place in self.places if place.is_authors), self.places[0])
-
-    @property
-    def is_atomic(self) -> bool:
-        """On a GPU. A CPU runs a phase that has such a call one item at a time."""
-        return any(re.search(r"\batomic_|\bBranchMask<.*>::set\b|^set$", name) for name in self.functions)
+    kind: Kind
+    earlier: int
+    later: int
 
 
-class _WatchedKernel:
-    target: Target = "cpu"
-
-    def __init__(self, layout: Layout, folder: str) -> None:
-        spec = layout.spec
-        rules = spec.code if spec.source is None else f'#include "{Path(spec.source).resolve()}"'
-        watched = replace(spec, source=None, code=f'{rules}\n#include "warpenv/debug/watch.cuh"')
-        built = compilers.host_library(source.assemble(Layout(watched, "cpu", layout.stack), True), FLAGS)
-        self.path = shutil.copy(built, folder)  # a library is loaded once a path, and holds its findings
-        self._library = ctypes.CDLL(self.path)
-        self._library.warpenv_races.restype = ctypes.POINTER(ctypes.c_uint64)
-
-    def run(self, data: bytes, outputs: bytes, call: bytes) -> None:
-        self._library.warpenv_run(data, outputs, call, 1)
-
-    sample = run
-
-    def races(self) -> list[list[int]]:
-        """Rows of a kind and two offsets into the library's code."""
-        anchor = ctypes.c_uint64()
-        words = self._library.warpenv_races(ctypes.byref(anchor))
-        rows = np.array(words[1 : 1 + 3 * words[0]], np.int64).reshape(-1, 3)
-        rows[:, 1:] -= anchor.value + 1  # a return address is that of the next instruction
-        return rows.tolist()
+def watched_kernel(spec: Spec, call_timeout: float) -> TimedKernel:
+    """A debug build that notes its own races. Raises CompileError."""
+    rules = spec.code if spec.source is None else f'#include "{Path(spec.source).resolve()}"'
+    watched = replace(spec, source=None, code=f'{rules}\n#include "warpenv/debug/watch.cuh"')
+    text = source.assemble(Layout(watched, "cpu"), debug=True)
+    return TimedKernel(text, FLAGS, call_timeout * WATCHING_SLOWDOWN)
 
 
-def find_races(sim: Simulator, steps: int, seed: int) -> Iterator[str]:
-    """A message for each breach of the rules of phases. `sim` is a debug build for the CPU."""
-    engine, plain = sim.engine, sim.engine.kernel
-    with tempfile.TemporaryDirectory(prefix="warpenv-") as folder:
-        engine.kernel = kernel = _WatchedKernel(engine.layout, folder)
-        try:
-            for _ in played_steps(sim, steps, seed):
-                pass
-        finally:
-            engine.kernel = plain
-        races = kernel.races()
-        accesses = _locate(kernel.path, {offset for race in races for offset in race[1:]})
+def find_races(kernel: TimedKernel, sim: Simulator, play: RandomPlay) -> list[Race]:
+    """Play `sim`, which must be running the watched `kernel`, and return all that it noted."""
+    play.run(sim)
+    kernel.library.warpenv_races.restype = ctypes.POINTER(ctypes.c_uint64)
+    table = kernel.library.warpenv_races()  # a count, and then three words for each race
+    races = []
+    for row in range(table[0]):
+        kind, *return_addresses = table[1 + 3 * row : 4 + 3 * row]
+        # A hook returns to the instruction after its call.
+        earlier, later = kernel.offsets([address - 1 for address in return_addresses])
+        races.append(Race(Kind(kind), earlier, later))
+    return races
+
+
+def describe_races(races: list[Race], kernel: TimedKernel, spec: Spec) -> Iterator[str]:
+    """A message for each breach of the rules of phases. Raises ToolError without addr2line."""
+    frames_at = locate(kernel.path, [offset for race in races for offset in (race.earlier, race.later)])
     told = set()
-    for kind, *offsets in races:
-        pair = [accesses[offset] for offset in offsets]
-        if kind in (WRITE_WRITE, READ_WRITE) and all(access.is_atomic for access in pair):
+    for race in races:
+        earlier, later = frames_at[race.earlier], frames_at[race.later]
+        if _is_allowed(race.kind, earlier, later):
             continue
-        if kind == CAPTURED and not (pair[0].places[0].is_authors or "bits" in " ".join(pair[0].functions)):
-            continue  # the framework keeps a member's own notes that way; a draw from its stream is a mistake
-        places = tuple(sorted({access.place for access in pair}))
+        places = tuple(sorted({_place_to_quote(earlier), _place_to_quote(later)}))
         if places not in told:
             told.add(places)
-            yield "\n".join([_MESSAGES[kind], *(f"  {place.quoted(sim.spec)}" for place in places)])
+            yield "\n".join([_MESSAGES[race.kind], *(f"  {place.quoted(spec)}" for place in places)])
 
 
-def _locate(library: str, offsets: Iterable[int]) -> dict[int, _Access]:
-    addresses = list(map(hex, offsets))
-    printed = compilers.run(["addr2line", "-aifC", "-e", library, *addresses]) if addresses else ""
-    _, *pieces = re.split(r"^(0x[0-9a-f]+)\n", printed, flags=re.MULTILINE)
-    accesses = {}
-    for address, chain in zip(pieces[::2], pieces[1::2], strict=True):
-        frames = _FRAME.findall(chain)
-        places = [Place(file, int(line.replace("?", "0"))) for _, file, line in frames]
-        accesses[int(address, 16)] = _Access([frame[0] for frame in frames], places)
-    return accesses
+def _is_allowed(kind: Kind, earlier: list[Frame], later: list[Frame]) -> bool:
+    if kind == Kind.CAPTURED:
+        # The framework keeps a member's own notes that way, but a draw from a captured stream is a mistake.
+        is_draw = any("bits" in frame.function for frame in earlier)
+        return not (earlier[0].place.is_authors or is_draw)
+    return kind != Kind.BETWEEN_PHASES and _is_atomic(earlier) and _is_atomic(later)
+
+
+def _is_atomic(frames: list[Frame]) -> bool:
+    return any(_ATOMIC_FUNCTION.search(frame.function) for frame in frames)
+
+
+def _place_to_quote(frames: list[Frame]) -> Place:
+    return next((frame.place for frame in frames if frame.place.is_authors), frames[0].place)

@@ -1,113 +1,20 @@
 """Every check, in order."""
 
-import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
-from warpenv.check import behaviour
-from warpenv.check.backends import Mismatch, compare, compare_backends
-from warpenv.check.behaviour import Results
-from warpenv.check.findings import CheckError, Finding, Level, Report
-from warpenv.check.races import find_races
-from warpenv.check.reference import Reference, expected_values
-from warpenv.check.vectorising import scalar_phases
+from warpenv.check.backends import Mismatch
+from warpenv.check.examination import Examination
+from warpenv.check.findings import CHECKS, CheckError, Finding, Report, Result
+from warpenv.check.reference import Reference
 from warpenv.declare.environment import Environment
-from warpenv.errors import CompileError, KernelError
+from warpenv.errors import CompileError, DeviceError, KernelError
 from warpenv.registry import EnvironmentLike, resolve
-from warpenv.runtime.backends import compilers, devices
-from warpenv.runtime.codegen import source
-from warpenv.runtime.layout import Layout
-from warpenv.sim.simulator import Autoreset, Simulator
+from warpenv.runtime.backends.caps import ToolError
 
 NUM_ENVS, STEPS = 8, 200
-ARCHITECTURE = "sm_80"  # which every toolkit from CUDA 11 to 13 can compile for
-
-
-@dataclass
-class _Examination:
-    env: Environment
-    num_envs: int
-    steps: int
-    seed: int
-    reference: Reference | None
-
-    @cached_property
-    def sim(self) -> Simulator:
-        return self._debug_build("same_step")
-
-    @cached_property
-    def checks(self) -> dict[str, Callable[[], Results]]:
-        return {
-            "faults": partial(self._played, behaviour.faults),
-            "numbers": partial(self._played, behaviour.numbers),
-            "outputs": partial(self._played, behaviour.outputs),
-            "resets": partial(self._played, behaviour.resets),
-            "observing": partial(self._played, behaviour.observing),
-            "order": partial(self._among_members, behaviour.order),
-            "races": partial(self._among_members, _races),
-            "reference": self._reference,
-            "nvcc": self._nvcc,
-            "gpu": self._gpu,
-            "vectorising": self._vectorising,
-        }
-
-    def _debug_build(self, autoreset: Autoreset) -> Simulator:
-        return Simulator(self.env, self.num_envs, "cpu", autoreset, debug=True)
-
-    def _played(self, check: Callable[[Simulator, int, int], Results]) -> Results:
-        yield from check(self.sim, self.steps, self.seed)
-
-    def _among_members(self, check: Callable[[Simulator, int, int], Results]) -> Results:
-        if self.sim.spec.team_size == 1:
-            yield "skipped", "the Spec sets team_size=1, so items always run in order"
-        else:
-            yield from self._played(check)
-
-    def _reference(self) -> Results:
-        if self.reference is None:
-            yield "skipped", "none was given"
-            return
-        sim = self._debug_build("disabled")
-        yield (
-            "passed",
-            str(compare(sim, partial(expected_values, sim, self.reference), self.steps, self.seed)),
-        )
-
-    def _nvcc(self) -> Results:
-        try:
-            compilers.nvcc()
-        except CompileError as missing:
-            yield "skipped", str(missing)
-            return
-        printed = compilers.nvcc_report(source.assemble(Layout(self.env.full_spec(), "cuda")), ARCHITECTURE)
-        if spilled := max(map(int, re.findall(r"(\d+) bytes spill stores", printed)), default=0):
-            yield "advice", f"the kernel spills {spilled} bytes of registers; split its largest phase"
-
-    def _gpu(self) -> Results:
-        if missing := devices.missing_for_gpu():
-            yield "skipped", missing[0]
-        else:
-            yield "passed", str(compare_backends(self.env, steps=self.steps, seed=self.seed))
-
-    def _vectorising(self) -> Results:
-        spec = self.env.full_spec()
-        try:
-            messages = list(scalar_phases(spec))
-        except CompileError as error:  # this is advice, and never the reason that a check fails
-            yield "skipped", str(error).partition("\n")[0]
-            return
-        for message in messages:
-            yield "advice", message
-
-
-def _races(sim: Simulator, steps: int, seed: int) -> Results:
-    try:
-        for message in find_races(sim, steps, seed):
-            yield "mistake", message
-    except (CompileError, OSError) as error:  # the plain build compiled, so the rules are not to blame
-        yield "skipped", "this needs g++ and addr2line: " + str(error).partition("\n")[0]
+CALL_TIMEOUT, LONGEST_CALL_TIMEOUT = 10, 10**6  # seconds
 
 
 def findings(
@@ -117,25 +24,64 @@ def findings(
     seed: int = 0,
     reference: Reference | None = None,
     skip: Collection[str] = (),
+    require: Collection[str] = (),
+    call_timeout: float = CALL_TIMEOUT,
+    on_progress: Callable[[str, str], None] = lambda check, moment: None,
 ) -> Iterator[Finding]:
-    """What each check finds, as it is found."""
+    """What each check finds, as it is found. `on_progress` is told which check is running, and how far it is.
+
+    `examine` describes the other arguments, and the errors.
+    """
     if steps < 1:
         raise ValueError(f"steps must be at least 1, got {steps}")
-    checks = _Examination(
-        env, num_envs, steps, seed, reference or getattr(type(env), "reference", None)
-    ).checks
-    if unknown := set([skip] if isinstance(skip, str) else skip) - set(checks):
-        raise ValueError(f"no check is named {min(unknown)!r}; the checks are {', '.join(checks)}")
-    results: list[tuple[Level, str]]
-    for name, run in checks.items():
+    if not 0 < call_timeout <= LONGEST_CALL_TIMEOUT:
+        raise ValueError(
+            f"call_timeout must be above 0 and at most {LONGEST_CALL_TIMEOUT:,}, got {call_timeout}"
+        )
+    skipped, required = _names_of_checks(skip), _names_of_checks(require)
+    if both := skipped & required:
+        raise ValueError(f"the check {min(both)!r} is both skipped and required")
+    if type(env).declare is Environment.declare:
+        raise ValueError(f"{type(env).__name__} must define declare(), which returns a Spec")
+    python_step = reference or getattr(type(env), "reference", None)
+    examination = Examination(env, env.full_spec(), num_envs, steps, seed, call_timeout, python_step)
+
+    results: list[Result]
+    has_fault = False
+    for name in CHECKS:
+        if has_fault and name != "warnings":  # the others would only meet it again, and this may explain it
+            continue
+        on_progress(name, "")
+        examination.on_moment = partial(on_progress, name)
         try:
-            results = [("skipped", "as asked")] if name in skip else list(run()) or [("passed", "")]
-        except (CompileError, KernelError, Mismatch) as error:
-            yield Finding(name, "mistake", str(error))
-            if name == "faults":  # the others would only meet it again
+            results = [("skipped", "as asked")] if name in skipped else _results(examination, name)
+        except CompileError as error:
+            yield Finding(name, "unfinished" if isinstance(error, ToolError) else "mistake", str(error))
+            if name == "faults":  # without a build there is nothing to check
                 return
-        else:
-            yield from (Finding(name, *result) for result in results)
+            continue
+        for level, message in results:
+            if level == "skipped" and name in required:
+                yield Finding(name, "unfinished", message)
+            else:
+                yield Finding(name, level, message)
+            has_fault |= (name, level) == ("faults", "mistake")
+
+
+def _results(examination: Examination, name: str) -> list[Result]:
+    try:
+        return getattr(examination, name)() or [("passed", "")]
+    except (KernelError, Mismatch) as error:
+        return [("mistake", str(error))]
+    except DeviceError as error:
+        return [("unfinished", str(error))]
+
+
+def _names_of_checks(names: Collection[str]) -> set[str]:
+    chosen = {names} if isinstance(names, str) else set(names)
+    if unknown := chosen - set(CHECKS):
+        raise ValueError(f"no check is named {min(unknown)!r}; the checks are {', '.join(CHECKS)}")
+    return chosen
 
 
 def examine(
@@ -147,16 +93,26 @@ def examine(
     seed: int = 0,
     reference: Reference | None = None,
     skip: Collection[str] = (),
+    require: Collection[str] = (),
+    call_timeout: float = CALL_TIMEOUT,
     **settings: Any,
 ) -> Report:
-    """Run every check that is not in `skip` on `steps` steps of random play."""
+    """Run the checks on `steps` steps of random play in `num_envs` replicas, and report what they find.
+
+    `env` and `settings` are those of `make`. `reference` is a Python step to compare with. The checks named
+    in `skip` are left out. Those in `require` count as unfinished, and so fail, if they cannot run here.
+    A reset or step that takes `call_timeout` seconds is taken for an endless loop.
+
+    Raises ValueError for a bad argument or declaration. Whatever the rules do is a finding, not an error.
+    """
     resolved = resolve(env, **settings)
-    return Report(type(resolved).__name__, list(findings(resolved, num_envs, steps, seed, reference, skip)))
+    found = findings(resolved, num_envs, steps, seed, reference, skip, require, call_timeout)
+    return Report(type(resolved).__name__, list(found))
 
 
 def check(env: EnvironmentLike, /, **options: Any) -> Report:
-    """`examine` for a test: a mistake raises `CheckError`."""
+    """`examine` for a test: a mistake, or a check that could not finish, raises `CheckError`."""
     report = examine(env, **options)
-    if report.mistakes:
-        raise CheckError("\n".join([report.verdict, *map(str, report.mistakes)]))
+    if not report.passed:
+        raise CheckError("\n".join([report.verdict, *map(str, report.mistakes + report.unfinished)]))
     return report

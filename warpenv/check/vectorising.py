@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from warpenv.check.findings import Place
+from warpenv.check.places import Place
 from warpenv.declare.spec import Spec
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import source

@@ -137,10 +137,5 @@ WARPENV_HOOK bool __tsan_atomic32_compare_exchange_strong(volatile void* address
 }
 WARPENV_HOOK void __tsan_atomic_thread_fence(int) {}
 
-// `anchor` lets Python turn places into offsets in this library.
-WARPENV_HOOK const void* warpenv_races(uint64_t* anchor) {
-  extern const char __ehdr_start;
-  *anchor = uint64_t(&__ehdr_start);
-  return &warpenv::watch::races;
-}
+WARPENV_HOOK const void* warpenv_races() { return &warpenv::watch::races; }
 }

@@ -1,0 +1,194 @@
+"""One environment under examination: its builds, and how each check is run on them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from warpenv.check import behaviour, crashes, diagnostics, races, vectorising
+from warpenv.check.backends import UNEVEN_BATCH, advance, compare
+from warpenv.check.crashes import TimedKernel
+from warpenv.check.findings import Result
+from warpenv.check.isolation import ChildDied, Parent, run_isolated
+from warpenv.check.places import Place
+from warpenv.check.play import RandomPlay, say_nothing
+from warpenv.check.reference import Reference, answers, expected_values
+from warpenv.check.values import Values
+from warpenv.declare.environment import Environment
+from warpenv.declare.spec import Spec
+from warpenv.errors import CompileError, KernelError
+from warpenv.runtime.backends import compilers, devices
+from warpenv.runtime.backends.caps import ToolError
+from warpenv.runtime.codegen import source
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.snapshot import Snapshot
+
+_T = TypeVar("_T")
+_ONE_THREAD: Result = "skipped", "the Spec sets team_size=1, so items always run in order"
+
+
+@dataclass
+class Examination:
+    """Each method that is named after a check returns its results, or none if it simply passes.
+
+    They raise ToolError if they cannot finish, and CompileError, KernelError or Mismatch for a mistake.
+    The rules are compiled in this process, and run only in children of it.
+    """
+
+    env: Environment
+    spec: Spec
+    num_envs: int
+    steps: int
+    seed: int
+    call_timeout: float
+    python_step: Reference | None
+    on_moment: Callable[[str], None] = say_nothing
+    _warned_about: set[Place] = field(default_factory=set, init=False)
+
+    def faults(self) -> list[Result]:
+        return self._observe_play(behaviour.faults)
+
+    def warnings(self) -> list[Result]:
+        warned = diagnostics.host_warnings(self.spec)
+        self._warned_about.update(warned)
+        results = list(warned.values())
+        if any("may be used uninitialized" in message for _, message in results):
+            results += self._effects_of_unset_variables()
+        return results
+
+    def repeats(self) -> list[Result]:
+        alone = Simulator(self.env, 1, "cpu", debug=True)
+
+        def with_alone(sim: Simulator, play: RandomPlay) -> Iterable[Result]:
+            with alone.diagnosing(kernel=self._kernel):
+                yield from behaviour.repeats(sim, alone, play)
+
+        return self._observe_play(with_alone)
+
+    def numbers(self) -> list[Result]:
+        return self._observe_play(behaviour.numbers)
+
+    def outputs(self) -> list[Result]:
+        return self._observe_play(behaviour.outputs)
+
+    def resets(self) -> list[Result]:
+        return self._observe_play(behaviour.resets)
+
+    def observing(self) -> list[Result]:
+        return self._observe_play(behaviour.observing)
+
+    def order(self) -> list[Result]:
+        return [_ONE_THREAD] if self.spec.team_size == 1 else self._observe_play(behaviour.order)
+
+    def races(self) -> list[Result]:
+        if self.spec.team_size == 1:
+            return [_ONE_THREAD]
+        sim = self._sim
+        try:
+            kernel = races.watched_kernel(self.spec, self.call_timeout)
+        except CompileError as error:  # the plain build compiled, so the rules are not to blame
+            raise ToolError(_first_line(error)) from error
+        found = self._isolated(sim, kernel, lambda play, _: races.find_races(kernel, sim, play))
+        return [("mistake", message) for message in races.describe_races(found, kernel, self.spec)]
+
+    def reference(self) -> list[Result]:
+        if self.python_step is None:
+            return [("skipped", "none was given")]
+        sim = Simulator(self.env, self.num_envs, "cpu", "disabled", debug=True)
+
+        def job(play: RandomPlay, parent: Parent) -> str:
+            side = partial(expected_values, sim, parent.ask)
+            return str(compare(sim, side, play.num_steps, play.seed, announce=play.announce))
+
+        # The reference runs here, where a debugger, threads and other libraries work as usual.
+        answer = partial(answers, self.python_step, self.env)
+        return [("passed", self._isolated(sim, self._kernel, job, answer))]
+
+    def nvcc(self) -> list[Result]:
+        try:
+            compilers.nvcc()
+        except ToolError as missing:
+            return [("skipped", str(missing))]
+        return list(diagnostics.nvcc_warnings(self.spec, self._warned_about))
+
+    def gpu(self, device: str = "cuda") -> list[Result]:
+        if device != "cpu" and (missing := devices.missing_for_gpu()):
+            return [("skipped", missing[0])]
+        cpu = Simulator(self.env, UNEVEN_BATCH, "cpu")
+        kernel = TimedKernel(source.assemble(cpu.layout), compilers.HOST_OPTIMISED, self.call_timeout)
+
+        def job(play: RandomPlay, parent: Parent) -> str:
+            def on_device(start: Snapshot, resetting: bool) -> Values:
+                advance(
+                    cpu, start, resetting
+                )  # an endless loop must show here first: a GPU cannot be stopped
+                return parent.ask(start, resetting)
+
+            return str(compare(cpu, on_device, play.num_steps, play.seed, announce=play.announce))
+
+        with Simulator(self.env, UNEVEN_BATCH, device) as other:
+            return [("passed", self._isolated(cpu, kernel, job, partial(advance, other)))]
+
+    def vectorising(self) -> list[Result]:
+        try:
+            return [("advice", message) for message in vectorising.scalar_phases(self.spec)]
+        except CompileError as error:  # finding what does not compile is the job of `faults`
+            raise ToolError(_first_line(error)) from error
+
+    def _effects_of_unset_variables(self) -> list[Result]:
+        """g++ is seldom sure that a variable is unset. It is if the results depend on what it starts as."""
+        try:
+            from_zeros, from_pattern = map(self._trajectory_with_locals_set_to, ("zero", "pattern"))
+        except ToolError:
+            raise
+        except CompileError:  # g++ 11 lacks the option, so its warning stays advice
+            return []
+        if from_zeros == from_pattern:
+            return []
+        message = "the results depend on a local variable that was never set; see the warnings"
+        return [("mistake", message)]
+
+    def _trajectory_with_locals_set_to(self, filling: str) -> behaviour.Checksums | None:
+        """None if the rules meet a fault."""
+        sim = self._sim
+        flags = (*crashes.DEBUG_FLAGS, f"-ftrivial-auto-var-init={filling}")
+        kernel = TimedKernel(source.assemble(sim.layout, debug=True), flags, self.call_timeout)
+        try:
+            return self._isolated(sim, kernel, lambda play, _: behaviour.checksums_of(sim, play))
+        except KernelError:
+            return None
+
+    @cached_property
+    def _sim(self) -> Simulator:
+        return Simulator(self.env, self.num_envs, "cpu", debug=True)
+
+    @cached_property
+    def _kernel(self) -> TimedKernel:
+        text = source.assemble(self._sim.layout, debug=True)
+        return TimedKernel(text, crashes.DEBUG_FLAGS, self.call_timeout)
+
+    def _observe_play(self, check: Callable[[Simulator, RandomPlay], Iterable[Result]]) -> list[Result]:
+        sim = self._sim
+        return self._isolated(sim, self._kernel, lambda play, _: list(check(sim, play)))
+
+    def _isolated(
+        self,
+        sim: Simulator,
+        kernel: TimedKernel,
+        job: Callable[[RandomPlay, Parent], _T],
+        answer: Callable[..., Any] | None = None,
+    ) -> _T:
+        """Run `job` in a child process in which `sim` launches `kernel`."""
+
+        def in_child(parent: Parent) -> _T:
+            with sim.diagnosing(kernel=kernel):
+                return job(RandomPlay(self.steps, self.seed, parent.announce), parent)
+
+        try:
+            return run_isolated(in_child, kernel.seconds, self.on_moment, answer)
+        except ChildDied as death:
+            raise crashes.error_for(death, kernel, self.spec) from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
