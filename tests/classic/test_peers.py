@@ -49,3 +49,8 @@ def test_a_peer_that_fails_is_left_out_with_its_error(only_gymnasium, monkeypatc
 def test_an_unlike_or_impossible_comparison_is_not_made(only_gymnasium, env, device, python, reason):
     with pytest.warns(UserWarning, match=reason):
         assert peers.run(env, 8, device, 0.01, python) == []
+
+
+def test_gymnasiums_calls_that_only_reset_are_not_steps():
+    ((_, _, play),) = peer_worker.gymnasium_drivers(peer_worker.Job(task="Pendulum-v1", num_envs=2))
+    assert [play() for _ in range(202)] == [1] * 200 + [0, 1]

@@ -17,24 +17,33 @@ from typing import Any
 
 TAPE, SHORTEST_TAPE, TAPE_ENV_STEPS = 64, 8, 2**24  # a tape is shorter where the batch is very large
 
-Driver = tuple[str, int, Callable[[], int]]  # interface, replicas, and a function that plays and counts steps
+# An interface, its replicas, and a function that plays on and returns the steps that the mean replica took.
+Driver = tuple[str, int, Callable[[], float]]
 
 
 def tape_length(job: Job) -> int:
+    """How many steps' actions are drawn ahead."""
     return max(SHORTEST_TAPE, min(TAPE, TAPE_ENV_STEPS // job.num_envs))
 
 
 def gymnasium_drivers(job: Job) -> Iterator[Driver]:
+    """Gymnasium's own VectorEnv for the task, which resets in next-step mode."""
     import gymnasium
+    import numpy
 
     envs = gymnasium.make_vec(job.task, job.num_envs)
     envs.reset(seed=0)
     envs.action_space.seed(0)
     tape = itertools.cycle([envs.action_space.sample() for _ in range(tape_length(job))])
 
-    def play() -> int:
-        envs.step(next(tape))
-        return 1
+    waiting = 0  # replicas whose episode is over: the next call only resets them
+
+    def play() -> float:
+        nonlocal waiting
+        stepping = job.num_envs - waiting
+        _, _, terminated, truncated, _ = envs.step(next(tape))
+        waiting = int(numpy.count_nonzero(terminated | truncated))
+        return stepping / job.num_envs
 
     looped = isinstance(envs.unwrapped, gymnasium.vector.SyncVectorEnv)
     yield "python loop" if looped else "vector", job.num_envs, play
@@ -128,9 +137,10 @@ DRIVERS = {
 }
 
 
-def steps_per_second(play: Callable[[], int], seconds: float) -> float:
-    play(), play()  # JAX may compile twice: a state's types settle after its first step
-    began, steps, elapsed = time.perf_counter(), 0, 0.0
+def steps_per_second(play: Callable[[], float], seconds: float) -> float:
+    play()
+    play()  # JAX may compile twice: a state's types settle after its first step
+    began, steps, elapsed = time.perf_counter(), 0.0, 0.0
     while elapsed < seconds:
         steps += play()
         elapsed = time.perf_counter() - began

@@ -1,6 +1,7 @@
 """Times whole episodes of random legal actions through one interface."""
 
 import functools
+import math
 import platform
 import time
 from collections.abc import Callable
@@ -14,10 +15,12 @@ from warpenv.bench.interfaces import INTERFACES, Driver
 from warpenv.declare.environment import Environment
 from warpenv.runtime import seeding
 from warpenv.runtime.layout import nbytes
+from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 
 LONGEST_TAPE, TAPE_BYTES = 64, 4 << 30  # steps, and the memory of their actions and outputs
 PATIENCE = 5  # times `seconds`: how long to go on for the sake of one whole episode a replica
+STATE_SAMPLES = 64  # steps in which the changes to the state are counted
 
 
 def _wait(device: torch.device) -> None:
@@ -44,6 +47,7 @@ def copy_bandwidth(device: torch.device) -> float:
 
 
 def hardware(device: torch.device) -> str:
+    """The GPU's name, or the CPU's with torch's number of threads."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo").read_text().splitlines()
@@ -53,71 +57,94 @@ def hardware(device: torch.device) -> str:
     return f"{model}, {torch.get_num_threads()} thread(s)"
 
 
-class _Recorder:
-    """A twin of the timed simulator that plays ahead of it, to draw legal actions at no cost in time."""
+class _Twin:
+    """A copy of the timed simulator that plays ahead of it, to draw legal actions at no cost in time."""
 
     def __init__(self, driver: Driver, seeds: np.ndarray) -> None:
         timed = driver.sim
-        self.sim = sim = Simulator(
-            timed.env, timed.num_envs, timed.device, driver.autoreset or timed.autoreset
-        )
-        self.step = sim.reset(seeds)
-        layout = sim.engine.layout
-        length = TAPE_BYTES // (sim.num_envs * sum(map(nbytes, layout.inputs + layout.outputs)))
-        self.tape = [sim.inputs.empty() for _ in range(max(2, min(LONGEST_TAPE, length)))]
-        self.changed_bytes: list[float] = []
+        autoreset = driver.autoreset or timed.autoreset
+        self.sim = sim = Simulator(timed.env, timed.num_envs, timed.device, autoreset)
+        self._step = sim.reset(seeds)
+        step_bytes = sim.num_envs * sum(map(nbytes, sim.layout.inputs + sim.layout.outputs))
+        length = max(2, min(LONGEST_TAPE, TAPE_BYTES // step_bytes))
+        self.tape = [sim.inputs.empty() for _ in range(length)]
+        self._changed_bytes: list[float] = []  # of a replica's state, in the first step of each early tape
 
     def refill(self) -> None:
-        state = list(self.sim.data.of_kind("state").values())
-        before = [tensor.clone() for tensor in state] if len(self.changed_bytes) < 64 else None
-        for actions in self.tape:
-            self.sim.step(self.sim.sample_actions(out=actions), out=self.step)
-            if before:
-                changed = sum(
-                    int((old != new).count_nonzero()) * new.itemsize
-                    for old, new in zip(before, state, strict=True)
-                )
-                self.changed_bytes.append(changed / self.sim.num_envs)
-                before = None
+        """Play on, and leave the actions on the tape."""
+        first, *rest = self.tape
+        if len(self._changed_bytes) < STATE_SAMPLES:
+            self._changed_bytes.append(self._bytes_changed_by(first))
+        else:
+            self._play(first)
+        for actions in rest:
+            self._play(actions)
 
-    def episodes(self) -> float:
-        """Finished so far, by the mean replica."""
-        return float(self.sim.data.tensors["_episode"].float().mean())
+    def resets(self) -> int:
+        """How many there have been since the first, over all replicas."""
+        return int(self.sim.episode_numbers.sum())
 
     def bytes_per_step(self) -> float:
         """Actions read, outputs written, and each value of the state that changes read and written once."""
-        return self.sim.engine.layout.passed_bytes + 2 * float(np.mean(self.changed_bytes))
+        return self.sim.layout.passed_bytes + 2 * float(np.mean(self._changed_bytes))
+
+    def _play(self, actions: ActionDict) -> None:
+        self.sim.step(self.sim.sample_actions(out=actions), out=self._step)
+
+    def _bytes_changed_by(self, actions: ActionDict) -> float:
+        before = {name: tensor.clone() for name, tensor in self.sim.data.of_kind("state").items()}
+        self._play(actions)
+        after = self.sim.data.of_kind("state")
+        changed = sum(
+            int((old != after[name]).count_nonzero()) * old.itemsize for name, old in before.items()
+        )
+        return changed / self.sim.num_envs
 
 
 def measure(
     env: Environment, interface: str, num_envs: int, device: torch.device, seconds: float = 1.0, seed: int = 0
 ) -> dict[str, Any]:
+    """One row of `warpenv bench`. Raises ValueError for an unknown interface, or a time that is not positive.
+
+    In next-step mode a call that only resets a replica takes time, but is not counted as a step of it.
+    """
     if interface not in INTERFACES:
         raise ValueError(f"no interface is named {interface!r}; they are {', '.join(INTERFACES)}")
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"seconds must be a positive, finite number, got {seconds}")
     bandwidth = copy_bandwidth(device)
     seeds = seeding.consecutive(seed, num_envs)
     driver = INTERFACES[interface](env, num_envs, device, seeds)
-    recorder = _Recorder(driver, seeds)
+    twin = _Twin(driver, seeds)
 
     def play() -> tuple[float, float]:
-        recorder.refill()
-        return _time(driver.load(recorder.tape), device)
+        twin.refill()
+        return _time(driver.load(twin.tape), device)
 
     play()  # warms up
-    steps, host, total, episodes_before = 0, 0.0, 0.0, recorder.episodes()
-    while total < seconds or (total < PATIENCE * seconds and recorder.episodes() < episodes_before + 1):
+    resets_before = twin.resets()
+    calls = resets = 0
+    host_seconds = total_seconds = 0.0
+    while total_seconds < seconds or (total_seconds < PATIENCE * seconds and resets < num_envs):
         returned, finished = play()
-        steps, host, total = steps + len(recorder.tape), host + returned, total + finished
+        host_seconds += returned
+        total_seconds += finished
+        calls += len(twin.tape)
+        resets = twin.resets() - resets_before
     driver.sim.close()
-    rate = steps * num_envs / total
+
+    steps = calls * num_envs
+    if twin.sim.autoreset == "next_step":
+        steps -= resets
+    rate = steps / total_seconds
     return {
         "interface": interface,
         "num_envs": num_envs,
         "env_steps_per_s": rate,
         "agent_steps_per_s": rate * driver.sim.spec.num_agents,
-        "us_per_call": 1e6 * total / steps,
-        "host_us_per_call": 1e6 * host / steps,
-        "bytes_per_env_step": recorder.bytes_per_step(),
-        "copy_bandwidth_share": rate * recorder.bytes_per_step() / bandwidth,
-        "episodes_per_env": recorder.episodes() - episodes_before,
+        "us_per_call": 1e6 * total_seconds / calls,
+        "host_us_per_call": 1e6 * host_seconds / calls,
+        "bytes_per_env_step": twin.bytes_per_step(),
+        "copy_bandwidth_share": rate * twin.bytes_per_step() / bandwidth,
+        "episodes_per_env": resets / num_envs,
     }

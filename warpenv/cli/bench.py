@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -27,12 +28,18 @@ def _batch_sizes(ctx: click.Context, param: click.Parameter, given: tuple[str, .
     return [click.IntRange(min=1)(word, param, ctx) for words in given for word in words.split(",")]
 
 
+def _duration(ctx: click.Context, param: click.Parameter, seconds: float) -> float:
+    if not 0 < seconds < math.inf:
+        raise click.BadParameter(f"expected a positive, finite number, got {seconds}")
+    return seconds
+
+
 def _cell(key: str, value: object) -> object:
     if not isinstance(value, float):
         return value
-    return (
-        f"{value:.0%}" if key.endswith("share") else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    )
+    if key.endswith("share"):
+        return f"{value:.0%}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _table(rows: list[dict[str, Any]], keys: Iterable[str]) -> str:
@@ -52,9 +59,7 @@ def _table(rows: list[dict[str, Any]], keys: Iterable[str]) -> str:
 @click.option(
     "--interface", "interfaces", multiple=True, help="out, graph, new, vector, vector-tensors or an adapter."
 )
-@click.option(
-    "--seconds", type=click.FloatRange(min=0, min_open=True), default=0.5, show_default=True, help="A row."
-)
+@click.option("--seconds", default=0.5, callback=_duration, show_default=True, help="How long to time a row.")
 @click.option("--threads", type=click.IntRange(min=1), help="CPU threads; torch's number by default.")
 @click.option(
     "--peers", is_flag=True, help="Also time the other libraries that are installed and have this task."
