@@ -35,7 +35,34 @@ def test_published_matches_replay_frame_for_frame(shared, device, layout):
     for path in paths:
         stored = json.loads(gzip.decompress(path.read_bytes()))
         log = stored["game_log"] | ({"map_string": ""} if layout == "compact" else {})
-        assert_replays(log, device, stored["meta"]["rules"], layout)
+        assert_replays(log, device, None, layout)
+
+
+@pytest.mark.parametrize(("rules", "version"), [("early", "1.0.1"), ("final", "2.0.3"), ("final", None)])
+def test_the_engine_version_chooses_the_rules(device, rules, version):
+    log = record(YARD, [[move_entry("DOWN", "ERASE")]], rules=rules, coin=1)
+    assert_replays(log | {"engine_version": version}, device, None)
+    assert_replays(log | {"engine_version": "3.0"}, device, rules)
+
+
+def test_rules_that_are_not_implemented_are_not_guessed():
+    log = record(YARD, [[move_entry("DOWN")]], coin=1)
+    with pytest.raises(ValueError, match=r"engine_version '3\.0' are not known"):
+        replay(log | {"engine_version": "3.0"})
+    with pytest.raises(ValueError, match="the log has beacons"):
+        replay(log | {"engine_version": "1.0.0", "beacon_updates": [{}, {"8": 1}]})
+
+
+@pytest.mark.parametrize(
+    "drawing", ["A.1. .#.. ..2B", "\n  A.1.\r\n  .#..\r\n\n  ..2B\n", "A . 1 .\n. # . .\n. . 2 B"]
+)
+def test_a_drawing_has_a_row_on_each_line_or_in_each_word(drawing):
+    assert map_from_drawing(drawing).startswith("3,4#0,0#2,3#000001000000#1,2#0,2_2,2#")
+
+
+def test_an_ambiguous_drawing_is_refused():
+    with pytest.raises(ValueError, match="one row or several"):
+        map_from_drawing("A. 1.\n.. .B")
 
 
 @pytest.mark.parametrize("rules", ["final", "early"])

@@ -64,9 +64,25 @@ _DRAWINGS = {
 }
 
 
+def _rows(drawing: str) -> list[str]:
+    lines = [line.split() for line in drawing.strip().splitlines() if line.strip()]
+    if len(lines) == 1:
+        return lines[0]
+    for words in lines:
+        if len(words) > 1 and max(map(len, words)) > 1:
+            raise ValueError(
+                f"the line {' '.join(words)!r} may be one row or several: "
+                "put each row on a line, with a space between all of its cells or none"
+            )
+    return ["".join(words) for words in lines]
+
+
 def map_from_drawing(drawing: str, powerups: Waves = _NO_POWERUPS) -> str:
-    """The map string of a drawing, whose rows are separated by white space."""
-    rows = drawing.split()
+    """The map string of a drawing, which has a row on each line, or is one line with spaces between rows.
+
+    With a row on each line, there may be a space between cells. Raises ValueError for any other drawing.
+    """
+    rows = _rows(drawing)
     marks = "".join(rows)
     if len(set(map(len, rows))) != 1 or sorted(c for c in marks if c not in "#.123456789") != ["A", "B"]:
         raise ValueError("a drawing has rows of one length, an A and a B, and otherwise only #, . and 1 to 9")

@@ -13,6 +13,8 @@ from warpenv.envs.paint import environment as game
 from warpenv.envs.paint.board import DIRECTIONS, Map, Waves, format_map, parse_map
 from warpenv.envs.paint.logs import Fields, LogSource, Match, read_fields, read_match
 
+_RULES_BY_MAJOR_VERSION = {"1": "early", "2": "final"}
+
 
 class _Paint(BaseModel):
     name: Literal["Paint"]
@@ -31,17 +33,24 @@ class _Turns(Fields):
     p1_bid: Annotated[int, Field(ge=0, le=game.MAX_BID)]
     p2_bid: Annotated[int, Field(ge=0, le=game.MAX_BID)]
     map_string: str | None = None
+    engine_version: str | None = None
     actions: list[list[_Paint | _Move] | _Paint | _Move | Literal["NONE"]]
 
 
 class Replay(NamedTuple):
+    """What the environment made of a log."""
+
     tokens: NDArray[np.int32]  # (frames, player, size): what each player observes at the log's frames
     winner: int | None  # +1, -1, 0 for a tie, or None where the rules had not ended the game
     reason: str | None
 
 
-def replay(log: LogSource, rules: str = "final", layout: str = "compact", device: str = "auto") -> Replay:
-    """Play a log's bids and entries, illegal ones included, from the start of the game."""
+def replay(log: LogSource, rules: str | None = None, layout: str = "compact", device: str = "auto") -> Replay:
+    """Play a log's bids and entries, illegal ones included, from the start of the game.
+
+    `rules` are by default those of the log's `engine_version`, and "final" for a log without one.
+    Raises ValueError for a broken log, or for an engine whose rules are not implemented.
+    """
     match, turns = read_match(log), read_fields(_Turns, log)
     if match.first_mover is None:
         raise ValueError("the log does not say who moved first: it needs parity_playing")
@@ -50,7 +59,7 @@ def replay(log: LogSource, rules: str = "final", layout: str = "compact", device
         device=device,
         autoreset="disabled",
         map=_map_string(match, turns.map_string),
-        rules=rules,
+        rules=_rules_of(match, turns.engine_version) if rules is None else rules,
         layout=layout,
         masked=False,
     )
@@ -72,6 +81,22 @@ def replay(log: LogSource, rules: str = "final", layout: str = "compact", device
     sim.check_errors()
     reason = next((name.upper() for name in game.ENDINGS if step.episode[name].item()), None)
     return Replay(torch.stack(frames).cpu().numpy(), int(step.episode["winner"]) if over else None, reason)
+
+
+def _rules_of(match: Match, engine_version: str | None) -> str:
+    if not engine_version:
+        return "final"
+    rules = _RULES_BY_MAJOR_VERSION.get(engine_version.partition(".")[0])
+    if rules is None:
+        raise ValueError(
+            f"the rules of engine_version {engine_version!r} are not known: pass rules='early' or 'final'"
+        )
+    if rules == "early" and match.cells["beacon"].value.any():
+        raise ValueError(
+            f"the log has beacons, whose rules in engine_version {engine_version!r} are not implemented. "
+            "An engine that does not know its version writes 1.0.0; for such a log, pass rules='final'"
+        )
+    return rules
 
 
 def _actions(
