@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,12 +21,15 @@ if TYPE_CHECKING:
     from warpenv.evaluation import Evaluation
 
 FORMAT_VERSION = 1
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]  # strings, numbers, and None where there is no figure
 
 
 @dataclass(frozen=True, eq=False)
 class Report:
+    """A comparison of policies. `str(report)` is the summary as a table."""
+
     env: "Environment"
     summary: list[Row]  # one for each policy
     rows: list[Row]  # the whole table
@@ -33,11 +37,15 @@ class Report:
     draw: Callable[[], "Figure"] | None = None
 
     def __str__(self) -> str:
-        headers = [name.replace("_", "\n", 1).replace("_", " ") for name in _columns(self.summary)]
-        cells = [[row.get(name) for name in _columns(self.summary)] for row in self.summary]
-        return f"{tabulate(cells, headers, floatfmt=',.7g')}\n{self.note}".rstrip()
+        names = _columns(self.summary)
+        headers = [name.replace("_", "\n", 1).replace("_", " ") for name in names]
+        cells = [[row.get(name) for name in names] for row in self.summary]
+        text_columns = {i for row in cells for i, value in enumerate(row) if isinstance(value, str)}
+        table = tabulate(cells, headers, floatfmt=",.7g", disable_numparse=list(text_columns))
+        return f"{table}\n{self.note}".rstrip()
 
     def to_json(self) -> str:
+        """The text of report.json: the format's version, the note, the settings and both tables."""
         content = {
             "version": FORMAT_VERSION,
             "note": self.note,
@@ -49,20 +57,26 @@ class Report:
         return json.dumps(content, indent=1)
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write report.json, report.csv and, where there is a figure, report.png."""
+        """Write report.json, report.csv and, where there is a figure, report.png. Returns their paths."""
         paths = [Path(folder, f"report.{kind}") for kind in ("json", "csv", "png")]
         with atomic_path(paths[0]) as temporary:
             temporary.write_text(self.to_json() + "\n", encoding="utf-8")
-        rows = [{**self.rows[0], "note": self.note}, *self.rows[1:]] if self.note else self.rows
         with atomic_path(paths[1]) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, _columns([*self.rows, rows[0]]))
-            writer.writeheader()
-            writer.writerows(rows)
+            csv.writer(file).writerows(map(_for_a_spreadsheet, line) for line in self._lines())
         if self.draw is None:
             return paths[:2]
         with atomic_path(paths[2]) as temporary:
             self.draw().savefig(temporary)
         return paths
+
+    def _lines(self) -> list[list[Any]]:
+        """The header and the whole table, with the note at the end of the first row."""
+        names = _columns(self.rows)
+        lines = [names, *([row.get(name) for name in names] for row in self.rows)]
+        if self.note:
+            for line, text in zip(lines, chain(["note", self.note], repeat(None)), strict=False):
+                line.append(text)
+        return lines
 
 
 def returns_report(env: "Environment", runs: Mapping[str, "Evaluation"]) -> Report:
@@ -81,6 +95,15 @@ def returns_report(env: "Environment", runs: Mapping[str, "Evaluation"]) -> Repo
 def cell(value: float | np.floating) -> float | None:
     """A number for a table: the seven digits that float32 holds, or None for what JSON cannot hold."""
     return float(f"{value:.7g}") if np.isfinite(value) else None
+
+
+def _for_a_spreadsheet(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which marks it as text."""
+    if isinstance(value, str) and (
+        value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_STARTS)
+    ):
+        return f"'{value}"
+    return value
 
 
 def _columns(rows: list[Row]) -> list[str]:

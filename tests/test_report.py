@@ -1,0 +1,22 @@
+import csv
+import json
+
+from warpenv.registry import resolve
+from warpenv.report import Report
+
+
+def test_text_that_a_spreadsheet_would_run_is_marked_as_text(tmp_path):
+    formulas = ["=1+1", "+1", "-A1", "@SUM(A1)", "\t=1", " =1"]
+    rows = [{"policy": name, "=return": -1.5} for name in [*formulas, "level-1"]]
+    Report(resolve("cartpole"), rows, rows, note="=note").save(tmp_path)
+    with (tmp_path / "report.csv").open(newline="") as file:
+        header, *lines = csv.reader(file)
+    assert header == ["policy", "'=return", "note"]
+    assert [line[0] for line in lines] == [*(f"'{name}" for name in formulas), "level-1"]
+    assert [line[1:] for line in lines] == [["-1.5", "'=note"], *[["-1.5", ""]] * 6]
+    assert json.loads((tmp_path / "report.json").read_text())["rows"] == rows
+
+
+def test_a_name_that_resembles_a_number_is_printed_as_it_is():
+    rows = [{"policy": "1e-4", "return": 1234.5}]
+    assert str(Report(resolve("cartpole"), rows, rows)).split()[-2:] == ["1e-4", "1,234.5"]
