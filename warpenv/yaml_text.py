@@ -5,6 +5,9 @@ from typing import IO, Any
 
 import yaml
 
+_INTEGER = re.compile(r"[-+]?[0-9]+$")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$")
+
 
 class _Loader(yaml.SafeLoader):
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
@@ -18,15 +21,17 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int:
-        return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else self.construct_yaml_int(node)
+        return int(node.value) if _INTEGER.match(node.value) else self.construct_yaml_int(node)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), None)
+# What YAML 1.2 reads as a number and 1.1 as text: 08, -.5 and 1e6.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", _INTEGER, None)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, None)
 
 
 def parse_yaml(text: str | IO[bytes]) -> Any:
-    """Plain data, or a ValueError."""
+    """The plain data in `text`. Raises ValueError for broken YAML or a repeated key."""
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
