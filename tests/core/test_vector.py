@@ -97,6 +97,16 @@ def test_wrappers_for_any_mode(device, mode):
     assert [(info["episode"]["r"], info["episode"]["l"]) for info in infos] == [(7, 7)] * 6
 
 
+@pytest.mark.parametrize("mode", [NEXT, SAME])
+def test_episode_statistics_hold_after_the_first_episode(mode):
+    envs = gym.make_vec("warpenv/CartPole-v1", 2, autoreset_mode=mode, device="cpu", max_episode_steps=3)
+    envs = wrappers.RecordEpisodeStatistics(envs)
+    envs.reset(seed=0)
+    for _ in range(12):
+        envs.step(np.array([0, 1]))
+    assert len(envs.length_queue) >= 6 and {*envs.length_queue, *envs.return_queue} == {3}
+
+
 def test_wrappers_over_groups(device):
     envs = wrappers.DictInfoToList(
         wrappers.RecordEpisodeStatistics(wrappers.FlattenObservation(VectorEnv(Herd, 4, device=device)))
