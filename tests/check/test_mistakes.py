@@ -204,6 +204,25 @@ def test_a_narrow_team_is_told_which_function_and_which_loop():
     assert "<code>:2: float halved" in advice
 
 
+def test_many_masked_branches_get_advice_within_a_small_cap(monkeypatch):
+    class Branches(Environment):
+        def declare(self):
+            return Spec(
+                code="""__device__ void reset(Env& env, Team& team) {}
+                __device__ bool step(Env& env, Team& team) { return false; }
+                __device__ void observe(Env& env, Team& team) {
+                  team.each(env.pair, [&](auto agent) {
+                    for (int k = 0; k < env.t; ++k) agent.mask[k % 57].forbid(1);
+                  });
+                }""",
+                groups={"pair": Group(2, Continuous(1), Discrete(*[3] * 57), masked=True)},
+            )
+
+    monkeypatch.setenv("WARPENV_COMPILER_GIB", "0.75")
+    (advice,) = check(Branches, skip=set(CHECKS) - {"vectorising"}).advice
+    assert advice.message.startswith("observe, across replicas")
+
+
 @pytest.mark.parametrize(("fault", "status"), [("NONE", 0), ("SURVIVOR", 1)])
 def test_the_command(fault, status):
     options = f"--set fault={FAULTS.index(fault)} --steps 3 --skip nvcc --skip gpu --skip vectorising".split()

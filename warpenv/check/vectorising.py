@@ -7,13 +7,25 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from warpenv.check.places import Place
 from warpenv.declare.spec import Spec
+from warpenv.files import CUDA_SRC
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import source
 from warpenv.runtime.layout import Layout
+
+FLAGS = (
+    *compilers.HOST_FLAGS,
+    *compilers.HOST_OPTIMISED,
+    "-S",
+    "-g1",
+    "-fsave-optimization-record",
+    "-Dexternally_visible=unused",  # drops the usual entry point, and with it all but the probe
+    "--param=vect-epilogues-nomask=0",  # vectorising a loop's last few items too would double the record
+)
+MOST_OBSTACLES_QUOTED = 3
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,7 @@ class _Remark:
     places: tuple[Place, ...]
 
     @classmethod
-    def of(cls, record: dict[str, Any]) -> "_Remark":
+    def from_record(cls, record: dict[str, Any]) -> Self:
         chain = record.get("inlining_chain", [])
         sites = [record.get("location"), *(call.get("site") for call in chain)]
         return cls(
@@ -38,6 +50,11 @@ class _Remark:
     def authors_place(self) -> Place | None:
         return next((place for place in self.places if place.is_authors), None)
 
+    @property
+    def is_about_sharing(self) -> bool:
+        """Whether it is about the loop that shares out a phase's items, or a tile's replicas."""
+        return bool(self.functions and re.search(r"\bshare\b", self.functions[0]))
+
     def passes_through(self, function: str) -> bool:
         return any(re.search(rf"(^|[ :]){function}(\(|$|\.)", name) for name in self.functions)
 
@@ -47,50 +64,53 @@ class _Remark:
 
 
 def scalar_phases(spec: Spec) -> Iterator[str]:
-    """A message for each phase of `step` and `observe` that did not vectorise."""
+    """A message for each phase of `step` and `observe` that did not vectorise. Raises CompileError."""
     layout = Layout(spec, "cpu")
-    remarks = _remarks(source.assemble(layout))
-    # A phase is compiled once for each caller, and the rare callers are not worth vectorising.
-    copies: dict[Place | str, list[_Remark]] = {}
+    remarks = _remarks(source.assemble(layout) + (CUDA_SRC / "warpenv/debug/probe.cuh").read_text("utf-8"))
+    by_loop: dict[Place | str, list[_Remark]] = {}  # a phase in a helper is compiled once for each caller
     for remark in remarks:
-        if (
-            remark.functions
-            and re.search(r"\bshare\b", remark.functions[0])
-            and (name := _name(remark, layout))
-        ):
-            copies.setdefault(name, []).append(remark)
-    for name, said in copies.items():
-        failed = [remark for remark in said if remark.text.startswith("couldn't vectorize")]
-        if not failed or any(re.search("^loop vectorized|library calls", remark.text) for remark in said):
-            continue
-        reasons = [each for each in remarks if "not vectorized" in each.text and each.is_inside(failed[0])]
-        lines = sorted({place for each in reasons if (place := each.authors_place) and place != name})
-        why = re.search(r"not vectorized[:,] *([^:.\n]+)", reasons[-1].text) if reasons else None
-        what = "this phase" if isinstance(name, Place) else f"{name}, across replicas,"
-        yield "\n".join(
-            [
-                f"{what} runs an item at a time on a CPU" + (f" (g++: {why[1].strip()})" if why else ""),
-                *([f"  {name.quoted(spec)}"] if isinstance(name, Place) else []),
-                *(f"  held up by {place.quoted(spec)}" for place in lines[:3]),
+        if remark.is_about_sharing and (name := _name_of_loop(remark, layout.narrow)):
+            by_loop.setdefault(name, []).append(remark)
+    for name, said in by_loop.items():
+        failures = [remark for remark in said if remark.text.startswith("couldn't vectorize")]
+        is_fast = any(re.search("^loop vectorized|library calls", remark.text) for remark in said)
+        if failures and not is_fast:
+            reasons = [
+                each for each in remarks if "not vectorized" in each.text and each.is_inside(failures[0])
             ]
-        )
+            yield _advice(name, reasons, spec)
 
 
-def _name(loop: _Remark, layout: Layout) -> Place | str | None:
+def _name_of_loop(loop: _Remark, narrow: bool) -> Place | str | None:
     """The phase whose items this loop runs; in a narrow team, the function whose replicas it runs."""
-    if not loop.passes_through("play") or loop.passes_through("restart"):
-        return None
-    if not layout.narrow:
+    if not narrow:
         return loop.authors_place
     if loop.authors_place:
         return None
-    return "observe" if loop.passes_through("observe_rows") else "step"
+    return "observe" if loop.passes_through("probe_observe") else "step"
+
+
+def _advice(name: Place | str, reasons: list[_Remark], spec: Spec) -> str:
+    why = re.search(r"not vectorized[:,] *([^:.\n]+)", reasons[-1].text) if reasons else None
+    scalar = "runs an item at a time on a CPU" + (f" (g++: {why[1].strip()})" if why else "")
+    if isinstance(name, Place):
+        lines = [f"this phase {scalar}", f"  {name.quoted(spec)}"]
+    else:
+        lines = [f"{name}, across replicas, {scalar}"]
+    obstacles = sorted({place for each in reasons if (place := each.authors_place) and place != name})
+    lines += [f"  held up by {place.quoted(spec)}" for place in obstacles[:MOST_OBSTACLES_QUOTED]]
+    return "\n".join(lines)
 
 
 def _remarks(text: str) -> list[_Remark]:
-    flags = (*compilers.HOST_FLAGS, *compilers.HOST_OPTIMISED, "-g1", "-fsave-optimization-record", "-S")
     with tempfile.TemporaryDirectory(prefix="warpenv-") as folder:
         Path(folder, "kernel.cpp").write_text(text, encoding="utf-8")
-        compilers.run([*compilers.host_compiler(), *flags, "kernel.cpp"], folder)
-        _, _, records = json.loads(gzip.decompress(next(Path(folder).glob("*.json.gz")).read_bytes()))
-    return [_Remark.of(record) for record in records if record["kind"] in ("success", "failure")]
+        compilers.run([*compilers.host_compiler(), *FLAGS, "kernel.cpp"], folder)
+        with gzip.open(next(Path(folder).glob("*.json.gz"))) as file:
+            _, _, records = json.load(file, object_hook=_unless_a_note)
+    return [_Remark.from_record(record) for record in records if record]
+
+
+def _unless_a_note(record: dict[str, Any]) -> dict[str, Any] | None:
+    """Notes are nearly all of a record, so each is dropped as soon as it has been read."""
+    return None if record.get("kind") in ("note", "scope") else record
