@@ -22,7 +22,7 @@ from tests.train.toys import Dial, Game, trained, trainer_for, weights_of
 from warpenv.cli import main
 from warpenv.files import CONFIGS
 from warpenv.schema import And, Continuous
-from warpenv.schema.serialization import pack
+from warpenv.schema.packing import pack
 from warpenv.train import Checkpoint, DivergedError, Trainer, load_policy, train
 from warpenv.train.runs import autotune, playback, run
 from warpenv.train.runs.checkpoint import require_same

@@ -2,7 +2,7 @@
 
 from warpenv.schema.actions import Actions, Discrete, Ranges
 from warpenv.schema.alphabets import Alphabet, Names, Numbers
-from warpenv.schema.base import Element, Observation, stacked
+from warpenv.schema.base import Element, Observation, describe
 from warpenv.schema.compatibility import compatibility_hash, compatible
 from warpenv.schema.containers import And, Array, Encoding, OrExclusive, OrInclusive, Set
 from warpenv.schema.elements import (
@@ -14,9 +14,10 @@ from warpenv.schema.elements import (
     NamedDiscreteInclusive,
     Null,
 )
-from warpenv.schema.layout import describe, views
+from warpenv.schema.layout import views
 from warpenv.schema.masks import MaskWriter, from_mlagents, to_mlagents
 from warpenv.schema.serialization import from_json, to_json
+from warpenv.schema.stacking import stacked
 from warpenv.schema.tokens import Segment, Tokens
 
 __all__ = [

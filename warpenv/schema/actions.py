@@ -9,13 +9,15 @@ from typing import TypeAlias
 import numpy as np
 
 from warpenv.schema import checks
-from warpenv.schema.base import MAX_SIZE
-from warpenv.schema.checks import show
+from warpenv.schema.checks import MAX_SIZE, show
 
 
 @dataclass(frozen=True, init=False)
 class Discrete:
-    """One choice on each branch: `Discrete(5)` has one branch of 5 choices, `Discrete(3, 2)` has two."""
+    """One choice on each branch: `Discrete(5)` has one branch of 5 choices, `Discrete(3, 2)` has two.
+
+    An agent's action is an integer for each branch. Raises ValueError for a size below 1.
+    """
 
     sizes: tuple[int, ...]
 
@@ -33,7 +35,10 @@ class Discrete:
 
 @dataclass(frozen=True, init=False)
 class Ranges:
-    """Numbers between finite bounds. A lone bound is repeated to the length of the other."""
+    """Numbers between finite bounds. A lone bound is repeated to the length of the other.
+
+    An agent's action is a float for each pair of bounds. Raises ValueError unless each low is below its high.
+    """
 
     low: tuple[float, ...]
     high: tuple[float, ...]
@@ -46,10 +51,12 @@ class Ranges:
             raise ValueError(f"Ranges takes two lists of one length, {given}") from None
         if bounds.dtype.kind not in "iuf" or bounds.ndim != 2 or not bounds.size:
             raise ValueError(f"Ranges takes numbers or flat lists of them, {given}")
-        if not (np.abs(bounds) <= np.finfo(np.float32).max).all() or (bounds[0] >= bounds[1]).any():
+        fit_float32 = np.abs(bounds) <= np.finfo(np.float32).max  # false for NaN too
+        if not fit_float32.all() or (bounds[0] >= bounds[1]).any():
             raise ValueError(f"Ranges needs finite bounds with low below high, {given}")
         lows, highs = bounds.astype(float).tolist()
-        vars(self).update(low=tuple(lows), high=tuple(highs))
+        object.__setattr__(self, "low", tuple(lows))
+        object.__setattr__(self, "high", tuple(highs))
 
 
 Actuator: TypeAlias = Discrete | Ranges
@@ -57,9 +64,12 @@ Actuator: TypeAlias = Discrete | Ranges
 
 @dataclass(frozen=True, init=False)
 class Actions:
-    """A group's actuators, sorted by name and joined into one list of branches and one of ranges."""
+    """A group's actuators, sorted by name and joined into one list of branches and one of ranges.
 
-    _sorted: tuple[tuple[str, Actuator], ...]
+    It takes one actuator, or a dict of them. Raises ValueError for anything else.
+    """
+
+    _by_name: tuple[tuple[str, Actuator], ...]
 
     def __init__(self, actuators: "Actuator | Mapping[str, Actuator] | Actions") -> None:
         if isinstance(actuators, Actions):
@@ -71,7 +81,7 @@ class Actions:
             if not isinstance(actuator, Actuator):
                 what = f"the actuator {name!r}" if name else "an action"
                 raise ValueError(f"{what} must be a Discrete or a Ranges, got {show(actuator)}")
-        object.__setattr__(self, "_sorted", tuple(sorted(named.items())))
+        object.__setattr__(self, "_by_name", tuple(sorted(named.items())))
 
     def __repr__(self) -> str:
         return f"Actions({self.actuators.get('', self.actuators)!r})"
@@ -79,12 +89,12 @@ class Actions:
     @property
     def actuators(self) -> dict[str, Actuator]:
         """By name, in the order they are joined. A lone unnamed actuator is called ""."""
-        return dict(self._sorted)
+        return dict(self._by_name)
 
     @cached_property
     def branches(self) -> tuple[int, ...]:
         """The number of choices on each branch."""
-        return tuple(size for _, each in self._sorted if isinstance(each, Discrete) for size in each.sizes)
+        return tuple(size for _, each in self._by_name if isinstance(each, Discrete) for size in each.sizes)
 
     @cached_property
     def starts(self) -> tuple[int, ...]:
@@ -93,29 +103,33 @@ class Actions:
 
     @property
     def num_choices(self) -> int:
+        """The width of a mask: the choices of all branches together."""
         return self.starts[-1]
 
     @cached_property
     def low(self) -> tuple[float, ...]:
-        return tuple(bound for _, each in self._sorted if isinstance(each, Ranges) for bound in each.low)
+        """The lower bound of each continuous value."""
+        return tuple(bound for _, each in self._by_name if isinstance(each, Ranges) for bound in each.low)
 
     @cached_property
     def high(self) -> tuple[float, ...]:
-        return tuple(bound for _, each in self._sorted if isinstance(each, Ranges) for bound in each.high)
+        """The upper bound of each continuous value."""
+        return tuple(bound for _, each in self._by_name if isinstance(each, Ranges) for bound in each.high)
 
     @property
     def num_continuous(self) -> int:
+        """The number of continuous values in one agent's action."""
         return len(self.low)
 
     def branch_offset(self, name: str) -> int:
-        """The number of branches before this actuator's."""
+        """The number of branches before this actuator's. Raises ValueError for an unknown name."""
         return sum(len(each.sizes) for each in self._before(name) if isinstance(each, Discrete))
 
     def continuous_offset(self, name: str) -> int:
-        """The number of continuous values before this actuator's."""
+        """The number of continuous values before this actuator's. Raises ValueError for an unknown name."""
         return sum(len(each.low) for each in self._before(name) if isinstance(each, Ranges))
 
     def _before(self, name: str) -> list[Actuator]:
         if name not in self.actuators:
             raise ValueError(f"no actuator is named {show(name)}; the names are {list(self.actuators)}")
-        return [actuator for other, actuator in self._sorted if other < name]
+        return [actuator for other, actuator in self._by_name if other < name]

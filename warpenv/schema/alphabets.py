@@ -15,7 +15,10 @@ MAX_ALPHABET_SIZE = 2**24  # flipping and embedding keep a table with a row per 
 
 @dataclass(frozen=True)
 class Numbers:
-    """The integers from `low` to `high`, both included. The other side sees `signed` ones negated."""
+    """The integers from `low` to `high`, both included. The other side sees `signed` ones negated.
+
+    Raises ValueError if the bounds do not fit in 32 bits, or if signed ones are not symmetric.
+    """
 
     low: int
     high: int
@@ -33,6 +36,7 @@ class Numbers:
         return self.high - self.low + 1
 
     def index(self, values: ArrayLike, what: str) -> NDArray[np.int64]:
+        """Each value's place from 0, in their shape. Raises ValueError, naming `what`, for one outside."""
         numbers = np.asarray(values)
         if numbers.dtype.kind not in "iub":
             raise ValueError(f"{what} takes integers, got {numbers.dtype}")
@@ -42,15 +46,20 @@ class Numbers:
         return numbers.astype(np.int64) - self.low
 
     def value(self, index: NDArray) -> NDArray:
+        """The inverse of `index`."""
         return index + self.low
 
     def flipped(self, index: NDArray) -> NDArray:
+        """Each place as the other side sees it."""
         return len(self) - 1 - index if self.signed else index
 
 
 @dataclass(frozen=True, init=False)
 class Names:
-    """One of several names. The other side sees each pair in `swap` exchanged."""
+    """One of several names. The other side sees each pair in `swap` exchanged.
+
+    Raises ValueError for a repeated name, or a `swap` that does not pair off some of the names.
+    """
 
     names: tuple[str, ...]
     swap: tuple[tuple[str, str], ...]
@@ -68,18 +77,22 @@ class Names:
         return len(self.names)
 
     def index(self, values: ArrayLike, what: str) -> NDArray[np.int64]:
+        """Each name's place from 0, in their shape. Raises ValueError, naming `what`, for one unknown."""
         given, names = np.asarray(values, dtype=str), np.array(self.names)
         order = np.argsort(names)
-        index = order[np.searchsorted(names, given, sorter=order) % len(names)]
+        nearest = np.minimum(np.searchsorted(names, given, sorter=order), len(names) - 1)
+        index = order[nearest]
         unknown = names[index] != given
         if unknown.any():
             raise ValueError(f"{what} is one of {', '.join(self.names)}; got {str(given[unknown][0])!r}")
         return index
 
     def value(self, index: NDArray) -> NDArray:
+        """The inverse of `index`."""
         return np.array(self.names)[index]
 
     def flipped(self, index: NDArray) -> NDArray:
+        """Each place as the other side sees it."""
         other = dict(self.swap) | {second: first for first, second in self.swap}
         return self.index([other.get(name, name) for name in self.names], "swap")[index]
 
@@ -92,6 +105,8 @@ class Alphabet:
     """A block of the vocabulary: a token for each value of a feature, or each combination of named features.
 
     Combinations are in row-major order, so the last feature changes fastest.
+
+    Raises ValueError if it would have more than 2²⁴ tokens.
     """
 
     name: str
@@ -111,6 +126,7 @@ class Alphabet:
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        """The number of values of each feature."""
         return tuple(len(feature) for _, feature in self.features)
 
     def __len__(self) -> int:
@@ -122,7 +138,10 @@ class Alphabet:
         return self.features[0][0] == "" and len(self.features) == 1
 
     def index(self, values: Any, what: str | None = None) -> NDArray[np.int64]:
-        """The places of `values` in this block, counted from 0. Errors call them `what`."""
+        """The places of `values` in this block, counted from 0, in their shape.
+
+        Named features take a dict of arrays. Raises ValueError, naming `what`, for a value with no token.
+        """
         what = what or self.name
         if self.is_plain:
             return self.features[0][1].index(values, what)
@@ -131,20 +150,24 @@ class Alphabet:
         return np.asarray(np.ravel_multi_index(parts, self.sizes))
 
     def value(self, index: NDArray) -> Any:
+        """The inverse of `index`."""
         parts = zip(self.features, np.unravel_index(index, self.sizes), strict=True)
         values = {name: feature.value(part) for (name, feature), part in parts}
         return values[""] if self.is_plain else values
 
     def flipped(self, index: NDArray) -> NDArray:
+        """Each place as the other side sees it."""
         parts = zip(self.features, np.unravel_index(index, self.sizes), strict=True)
         flipped = [feature.flipped(part) for (_, feature), part in parts]
         return np.asarray(np.ravel_multi_index(flipped, self.sizes))
 
     def to_dict(self) -> dict[str, Any]:
+        """The name and the features as plain JSON data."""
         return {"name": self.name, "features": [_feature_to_dict(*named) for named in self.features]}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Alphabet":
+        """The inverse of `to_dict`."""
         return cls(data["name"], dict(map(_feature_from_dict, data["features"])))
 
 
@@ -161,6 +184,7 @@ def _feature_from_dict(data: Mapping[str, Any]) -> tuple[str, Feature]:
 
 
 def check_keys(values: Any, names: list[str], what: str) -> None:
+    """Raise ValueError unless `values` is a dict with exactly these `names`."""
     if not isinstance(values, Mapping) or set(values) != set(names):
         found = list(values) if isinstance(values, Mapping) else type(values).__name__
         raise ValueError(f"{what} needs a dict of {names}, got {found}")

@@ -3,16 +3,27 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from tabulate import tabulate
 
 from warpenv.schema import checks
+from warpenv.schema.checks import MAX_SIZE
+from warpenv.schema.packing import pack, unpack
 
 MAX_DEPTH = 32  # levels of nesting
 MAX_ELEMENTS = 10_000  # elements in a declaration; the item of an Array or a Set counts once
-MAX_SIZE = 2**24  # values in one agent's observation
+
+
+class TableRow(NamedTuple):
+    """A line of the table that `describe` prints."""
+
+    path: str
+    offset: int
+    size: int
+    label: str
 
 
 @dataclass(frozen=True)
@@ -21,12 +32,14 @@ class Element:
 
     A new kind is a frozen dataclass that defines `size`, `encoded_size`, `_write` and `_read`. It gets JSON,
     compatibility and printing from its fields, and registers its network with `train.encoders.encoder_for`.
+
+    Making an element raises ValueError for a bad argument, or if it passes a limit on depth or size.
     """
 
     tag: str | None = field(default=None, kw_only=True, repr=False)
 
     nestable: ClassVar[bool] = True  # False: a tensor of its own, never a part of a float32 vector
-    kinds: ClassVar[dict[str, type["Element"]]] = {}
+    kinds: ClassVar[dict[str, type["Element"]]] = {}  # every subclass, by the name that JSON has for it
 
     def __init_subclass__(cls) -> None:
         if not cls.__name__.startswith("_"):
@@ -46,8 +59,8 @@ class Element:
                 )
         for amount, limit, unit in (
             (self._depth, MAX_DEPTH, "levels of nesting"),
-            (self._count, MAX_ELEMENTS, "elements"),
-            (max(self.size, self._items), MAX_SIZE, "values"),
+            (self._num_elements, MAX_ELEMENTS, "elements"),
+            (max(self.size, self._num_leaves), MAX_SIZE, "values"),
         ):
             if amount > limit:
                 raise ValueError(f"this {kind} has {amount:,} {unit}; the limit is {limit:,}")
@@ -69,6 +82,7 @@ class Element:
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of one agent's tensor."""
         return np.dtype(np.float32)
 
     @property
@@ -77,38 +91,35 @@ class Element:
         return ()
 
     def encode(self, value: Any) -> NDArray:
-        """Lay a plain value out as one agent's observation."""
+        """Lay a plain value out as one agent's observation, an array of this `shape` and `dtype`.
+
+        Raises ValueError, starting with the path of the part, if the value does not fit.
+        """
         out = np.zeros(self.shape, self.dtype)
         self._write(value, out, "")
         return out
 
     def decode(self, vector: ArrayLike) -> Any:
-        """Read one agent's observation, an array or a tensor, back into a plain value."""
+        """Read one agent's observation, an array or a tensor of this `shape`, back into a plain value.
+
+        Raises ValueError for another shape, a number that is not finite, or flags that make no sense.
+        """
         return self._read(checks.numbers(vector, self.shape, ""), "")
 
-    def stacked(self, k: int) -> "Element":
-        """The element of `k` frames of this one, oldest first."""
-        from warpenv.schema.containers import Array
-
-        if not self.nestable:
-            raise ValueError(f"{type(self).__name__} observations cannot be stacked")
-        return Array(self, k)
+    def stacked_tensor(self, k: int) -> "Element":
+        """For a kind that is not nestable, the element of `k` frames. Raises ValueError if there is none."""
+        raise ValueError(f"{type(self).__name__} observations cannot be stacked")
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain JSON data. A kind with fields of other types overrides this and `from_dict`."""
-        from warpenv.schema.serialization import pack
-
         return {each.name: pack(getattr(self, each.name)) for each in fields(self)}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Element":
-        from warpenv.schema.serialization import unpack
-
-        return cls(**{name: unpack(value) for name, value in data.items()})
+        """The inverse of `to_dict`."""
+        return cls(**{name: unpack(value, Element.kinds) for name, value in data.items()})
 
     def __str__(self) -> str:
-        from warpenv.schema.layout import describe
-
         return describe(self)
 
     def _write(self, value: Any, out: NDArray, path: str) -> None:
@@ -116,7 +127,16 @@ class Element:
         raise NotImplementedError
 
     def _read(self, vector: NDArray, path: str) -> Any:
+        """The plain value in `vector`, which is this element's own slice."""
         raise NotImplementedError
+
+    def _table_rows(self, path: str, offset: int) -> Iterator[TableRow]:
+        """This element's row in `describe`, and then those of whatever is inside it."""
+        label = type(self).__name__ + self._label_details()
+        yield TableRow(path, offset, self.size, f"{label}  # {self.tag}" if self.tag else label)
+
+    def _label_details(self) -> str:
+        return "" if self.nestable else f" {self.dtype} {self.shape}"
 
     def _set_counts(self, **minimums: int) -> None:
         """Check whole-number fields against their minimums, and store them as plain ints."""
@@ -129,13 +149,13 @@ class Element:
         return 1 + max((part._depth for part in self.parts), default=0)
 
     @cached_property
-    def _count(self) -> int:
-        return 1 + sum(part._count for part in self.parts)
+    def _num_elements(self) -> int:
+        return 1 + sum(part._num_elements for part in self.parts)
 
     @cached_property
-    def _items(self) -> int:
+    def _num_leaves(self) -> int:
         """Leaves in the fullest value. Null takes no room in a vector, but a long list of it takes time."""
-        return max(1, sum(part._items for part in self.parts))
+        return max(1, sum(part._num_leaves for part in self.parts))
 
 
 Observation: TypeAlias = Element | Mapping[str, Element]
@@ -166,9 +186,9 @@ class Children(Mapping[str, Element]):
         return repr(self._children)
 
 
-def stacked(observation: Observation, k: int) -> Any:
-    """The schema of `k` frames, oldest first: vectors are joined end to end, images along their channels."""
-    k = checks.count(k, 1, "the number of stacked frames")
-    if isinstance(observation, Mapping):
-        return {name: stacked(part, k) for name, part in observation.items()}
-    return observation if k == 1 else observation.stacked(k)
+def describe(observation: Observation) -> str:
+    """A table of every element's path, offset and size. An Array or a Set shows its first item."""
+    parts = observation if isinstance(observation, Mapping) else {"": observation}
+    rows = [row for name, part in parts.items() for row in part._table_rows(name, 0)]
+    headers = ("path", "offset", "size", "element")
+    return tabulate(rows, headers, colalign=("left", "right", "right", "left"), disable_numparse=True)

@@ -46,8 +46,7 @@ def _signature(observation: Observation) -> list[Any]:
             return [kind, observation.shape]
         case Tokens():
             fields = observation.to_dict()
-            return [
-                kind,
-                *({item["name"]: item for item in fields[key]} for key in ("alphabets", "segments")),
-            ]
+            alphabets = {item["name"]: item for item in fields["alphabets"]}
+            segments = {item["name"]: item for item in fields["segments"]}
+            return [kind, alphabets, segments]
     return [kind, {name: value for name, value in observation.to_dict().items() if name != "tag"}]

@@ -1,6 +1,6 @@
 """The observation elements that hold others. Flags come after the data, and absent data is zero."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from warpenv.schema import checks
-from warpenv.schema.base import Children, Element
+from warpenv.schema.base import Children, Element, TableRow
 from warpenv.schema.checks import member, misfit, show
 
 ACTIVATIONS = ("elu", "relu", "tanh", "gelu")
@@ -27,7 +27,7 @@ class _Record(Element):
         kind = type(self).__name__
         if not isinstance(self.children, Mapping):
             raise ValueError(f"{kind} takes a dict of names to elements, got {show(self.children)}")
-        checks.declared_names(self.children, int(self.flagged), kind)
+        checks.declared_names(self.children, 1 if self.flagged else 0, kind)
         object.__setattr__(self, "children", Children(self.children))
         super().__post_init__()
 
@@ -46,11 +46,12 @@ class _Record(Element):
 
     @cached_property
     def flags_offset(self) -> int:
+        """Where the children's data ends, and any flags begin."""
         return max((where.stop for where in self.slices.values()), default=0)
 
     @property
     def size(self) -> int:
-        return self.flags_offset + self.flagged * len(self.children)
+        return self.flags_offset + (len(self.children) if self.flagged else 0)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -81,6 +82,13 @@ class _Record(Element):
             name: self.children[name]._read(vector[self.slices[name]], member(path, name)) for name in present
         }
 
+    def _table_rows(self, path: str, offset: int) -> Iterator[TableRow]:
+        yield from super()._table_rows(path, offset)
+        for name, own in self.slices.items():
+            yield from self.children[name]._table_rows(member(path, name), offset + own.start)
+        if self.flagged:
+            yield TableRow(path, offset + self.flags_offset, len(self.children), "flags")
+
 
 @dataclass(frozen=True)
 class _Pooled(Element):
@@ -98,7 +106,7 @@ class _Pooled(Element):
 
 @dataclass(frozen=True)
 class And(_Record):
-    """All of its children, end to end."""
+    """All of its children, end to end. Its size is the sum of theirs, and its value a dict of them all."""
 
     flagged = False
 
@@ -114,7 +122,10 @@ class And(_Record):
 
 @dataclass(frozen=True)
 class OrExclusive(_Record):
-    """One of its children, which overlay each other at offset 0, then a one-hot of the choice."""
+    """One of its children, which overlay each other at offset 0, then a one-hot of the choice.
+
+    Its size is that of the widest child, plus the number of children. Its value is a dict of one child.
+    """
 
     encoding_size: int = field(default=128, kw_only=True)
 
@@ -142,7 +153,10 @@ class OrExclusive(_Record):
 
 @dataclass(frozen=True)
 class OrInclusive(_Record, _Pooled):
-    """Any of its children, each in a slot of its own, then a presence flag for each."""
+    """Any of its children, each in a slot of its own, then a presence flag for each.
+
+    Its size is the sum of theirs, plus the number of children. Its value is a dict of those present.
+    """
 
     @property
     def encoded_size(self) -> int:
@@ -157,6 +171,7 @@ class _Repeated(Element):
 
     @property
     def slots(self) -> int:
+        """The number of items that there is room for."""
         raise NotImplementedError
 
     @property
@@ -165,26 +180,37 @@ class _Repeated(Element):
 
     @cached_property
     def flags_offset(self) -> int:
+        """Where the items end, and any flags begin."""
         return self.slots * self.element.size
 
     @cached_property
-    def _items(self) -> int:
-        return max(1, self.slots) * self.element._items
+    def _num_leaves(self) -> int:
+        return max(1, self.slots) * self.element._num_leaves
 
-    def _rows(self, vector: NDArray) -> NDArray:
+    def _item_vectors(self, vector: NDArray) -> NDArray:
         return vector[: self.flags_offset].reshape(self.slots, self.element.size)
 
     def _write_items(self, items: Collection[Any], out: NDArray, path: str) -> None:
-        for i, (item, row) in enumerate(zip(items, self._rows(out), strict=False)):
+        for i, (item, row) in enumerate(zip(items, self._item_vectors(out), strict=False)):
             self.element._write(item, row, f"{path}[{i}]")
 
     def _read_items(self, count: int, vector: NDArray, path: str) -> list[Any]:
-        return [self.element._read(row, f"{path}[{i}]") for i, row in enumerate(self._rows(vector)[:count])]
+        return [
+            self.element._read(row, f"{path}[{i}]")
+            for i, row in enumerate(self._item_vectors(vector)[:count])
+        ]
+
+    def _table_rows(self, path: str, offset: int) -> Iterator[TableRow]:
+        yield from super()._table_rows(path, offset)
+        yield from self.element._table_rows(f"{path}[0]", offset)
+
+    def _label_details(self) -> str:
+        return f" of {self.slots}"
 
 
 @dataclass(frozen=True)
 class Array(_Repeated):
-    """Exactly `n` items, in order."""
+    """Exactly `n` items, in order. Its size is `n * element.size`, and its value a list."""
 
     n: int
 
@@ -216,7 +242,10 @@ class Array(_Repeated):
 
 @dataclass(frozen=True)
 class Set(_Repeated, _Pooled):
-    """Up to `max_num` items whose order means nothing, packed at the front, then a flag for each slot."""
+    """Up to `max_num` items whose order means nothing, packed at the front, then a flag for each slot.
+
+    Its size is `max_num * (element.size + 1)`, and its value a list.
+    """
 
     max_num: int
 
@@ -245,8 +274,12 @@ class Set(_Repeated, _Pooled):
 
     def _read(self, vector: NDArray, path: str) -> list[Any]:
         ones = checks.raised(vector[self.flags_offset :], path)
-        leading = sum(slot == rank for rank, slot in enumerate(ones))
-        return self._read_items(leading, vector, path)
+        before_first_gap = sum(slot == rank for rank, slot in enumerate(ones))
+        return self._read_items(before_first_gap, vector, path)
+
+    def _table_rows(self, path: str, offset: int) -> Iterator[TableRow]:
+        yield from super()._table_rows(path, offset)
+        yield TableRow(path, offset + self.flags_offset, self.max_num, "flags")
 
 
 @dataclass(frozen=True)
@@ -283,3 +316,7 @@ class Encoding(Element):
 
     def _read(self, vector: NDArray, path: str) -> Any:
         return self.element._read(vector, path)
+
+    def _table_rows(self, path: str, offset: int) -> Iterator[TableRow]:
+        yield from super()._table_rows(path, offset)
+        yield from self.element._table_rows(path, offset)

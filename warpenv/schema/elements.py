@@ -35,7 +35,7 @@ class Null(Element):
 
 @dataclass(frozen=True)
 class Continuous(Element):
-    """`n` numbers, stored divided by `scale`."""
+    """`n` numbers, stored divided by `scale`, which is floored at 10⁻⁸. Its shape is `(n,)`."""
 
     n: int
     scale: float = 1.0
@@ -62,6 +62,9 @@ class Continuous(Element):
     def _read(self, vector: NDArray, path: str) -> list[float]:
         return (vector.astype(np.float64) * self.scale).tolist()
 
+    def _label_details(self) -> str:
+        return "" if self.scale == 1 else f" / {self.scale:g}"
+
 
 class _Choice(Element):
     """One flag for each of `n` choices, of which one (exclusive) or any number are raised."""
@@ -73,6 +76,10 @@ class _Choice(Element):
     def size(self) -> int:
         return self.n
 
+    @property
+    def _fewest_choices(self) -> int:
+        return 1 if self.exclusive else 0
+
     def _position(self, choice: Any, path: str) -> int:
         return checks.index(choice, self.n, path)
 
@@ -80,7 +87,8 @@ class _Choice(Element):
         return position
 
     def _write(self, value: Any, out: NDArray, path: str) -> None:
-        for choice in [value] if self.exclusive else checks.items(value, path, Collection):
+        choices = [value] if self.exclusive else checks.items(value, path, Collection)
+        for choice in choices:
             position = self._position(choice, path)
             if out[position]:
                 raise misfit(path, f"{show(choice)} is given twice")
@@ -97,7 +105,7 @@ class _NumberedChoice(_Choice):
     n: int
 
     def __post_init__(self) -> None:
-        self._set_counts(n=int(self.exclusive))
+        self._set_counts(n=self._fewest_choices)
         super().__post_init__()
 
 
@@ -106,8 +114,9 @@ class _NamedChoice(_Choice):
     names: Sequence[str]  # stored as a tuple
 
     def __post_init__(self) -> None:
-        names = checks.declared_names(self.names, int(self.exclusive), type(self).__name__)
-        vars(self).update(names=names, n=len(names))
+        names = checks.declared_names(self.names, self._fewest_choices, type(self).__name__)
+        object.__setattr__(self, "names", names)
+        object.__setattr__(self, "n", len(names))
         super().__post_init__()
 
     @cached_property
@@ -120,31 +129,34 @@ class _NamedChoice(_Choice):
     def _choice(self, position: int) -> str:
         return self.names[position]
 
+    def _label_details(self) -> str:
+        return f" ({', '.join(self.names)})"
+
 
 @dataclass(frozen=True)
 class DiscreteExclusive(_NumberedChoice):
-    """One index below `n`, stored one-hot."""
+    """One index below `n`, stored one-hot in the shape `(n,)`."""
 
     exclusive = True
 
 
 @dataclass(frozen=True)
 class DiscreteInclusive(_NumberedChoice):
-    """Any number of indices below `n`, stored multi-hot."""
+    """Any number of indices below `n`, stored multi-hot in the shape `(n,)`."""
 
     exclusive = False
 
 
 @dataclass(frozen=True)
 class NamedDiscreteExclusive(_NamedChoice):
-    """One of `names`, stored one-hot in their order."""
+    """One of `names`, stored one-hot in their order in the shape `(len(names),)`."""
 
     exclusive = True
 
 
 @dataclass(frozen=True)
 class NamedDiscreteInclusive(_NamedChoice):
-    """Any number of `names`, stored multi-hot in their order."""
+    """Any number of `names`, stored multi-hot in their order in the shape `(len(names),)`."""
 
     exclusive = False
 
@@ -180,7 +192,8 @@ class Image(Element):
     def dtype(self) -> np.dtype:
         return np.dtype(np.uint8)
 
-    def stacked(self, k: int) -> "Image":
+    def stacked_tensor(self, k: int) -> "Image":
+        """An image with the channels of `k` frames, oldest first."""
         return replace(self, channels=self.channels * k)
 
     def _write(self, value: Any, out: NDArray, path: str) -> None:

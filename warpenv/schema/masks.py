@@ -20,7 +20,10 @@ class ActuatorMask:
     _branches: list[NDArray[np.bool_]]
 
     def set_enabled(self, branch: int, choice: int, enabled: ArrayLike) -> None:
-        """Allow or forbid a choice; the last write wins. `enabled` is one bool, or one for each agent."""
+        """Allow or forbid a choice; the last write wins. `enabled` is one bool, or one for each agent.
+
+        Raises ValueError for a branch or a choice that this actuator does not have.
+        """
         name = self.name or "the actions"
         own = self._branches[checks.index(branch, len(self._branches), f"branch of {name}")]
         own[..., checks.index(choice, own.shape[-1], f"choice on branch {branch} of {name}")] = enabled
@@ -34,7 +37,9 @@ class MaskWriter:
         self._mask = np.ones((*batch_shape, self.actions.num_choices), bool)
 
     def actuator(self, name: str = "") -> ActuatorMask:
-        first, actuator = self.actions.branch_offset(name), self.actions.actuators[name]
+        """The writer of one actuator's branches. Raises ValueError if it is unknown or continuous."""
+        first = self.actions.branch_offset(name)
+        actuator = self.actions.actuators[name]
         if not isinstance(actuator, Discrete):
             raise ValueError(f"the actuator {name!r} is continuous, so it has no mask")
         return ActuatorMask(name, _by_branch(self._mask, self.actions)[first : first + len(actuator.sizes)])
@@ -44,12 +49,16 @@ class MaskWriter:
         self._mask[...] = True
 
     def mask(self) -> NDArray[np.bool_]:
-        """A copy of the mask. A branch with nothing allowed is an error."""
+        """A copy of the mask, `(*batch_shape, choices)`. Raises ValueError if a branch allows nothing."""
         return _usable(self._mask.copy(), self.actions)
 
 
 def to_mlagents(mask: ArrayLike, actions: Actions) -> list[NDArray[np.bool_]]:
-    """A mask as in `DecisionSteps.action_mask`: an array for each branch, true = forbidden."""
+    """A mask as in `DecisionSteps.action_mask`: an array for each branch, true = forbidden.
+
+    `mask` is `(..., choices)`, and each result is `(..., the branch's size)`. Raises ValueError for another
+    width, or if a branch allows nothing.
+    """
     actions = Actions(actions)
     return _by_branch(~_usable(_booleans(mask), actions), actions)
 
@@ -60,11 +69,13 @@ def from_mlagents(
     """A mask from one of ML-Agents' forms: a list with an array for each branch, or one flat array.
 
     None, its form for no mask at all, allows everything to a batch of `batch_shape`.
+
+    The result is `(..., choices)`. Raises ValueError for other sizes, or if a branch allows nothing.
     """
     actions = Actions(actions)
     if forbidden is None:
         return MaskWriter(actions, batch_shape).mask()
-    if not isinstance(forbidden, Sequence) or not any(np.ndim(part) for part in forbidden):
+    if not isinstance(forbidden, Sequence) or not any(np.ndim(part) for part in forbidden):  # it is flat
         return _usable(~_booleans(forbidden), actions)
     branches = [_booleans(part) for part in forbidden]
     sizes = tuple(branch.shape[-1] for branch in branches)
@@ -96,5 +107,6 @@ def _usable(mask: NDArray[np.bool_], actions: Actions) -> NDArray[np.bool_]:
     for owner, branch in zip(owners, _by_branch(mask, actions), strict=True):
         stuck = np.argwhere(~branch.any(-1)).tolist()
         if stuck:
-            raise ValueError(f"nothing is allowed on {owner}" + (f" at {stuck[0]}" if stuck[0] else ""))
+            place_in_batch = f" at {stuck[0]}" if stuck[0] else ""
+            raise ValueError(f"nothing is allowed on {owner}{place_in_batch}")
     return mask

@@ -1,7 +1,7 @@
 """Observations that are sequences of tokens: named segments over one vocabulary."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from warpenv.schema import checks
 from warpenv.schema.alphabets import MAX_ALPHABET_SIZE, Alphabet, Numbers, check_keys
-from warpenv.schema.base import Element
+from warpenv.schema.base import Element, TableRow
 
 _OPTIONS = ("embedding_size", "encoding_size", "tag")
 MAX_VOCABULARY_SIZE = 2 * MAX_ALPHABET_SIZE
@@ -24,6 +24,8 @@ class Segment:
 
     The other side sees it change places with the segment `swap`. A segment that `points_into` another holds
     an index, from 0, for each of that one's axes, and the encoder looks closely around that place.
+
+    Raises ValueError unless `shape` is made of positive integers.
     """
 
     alphabet: Alphabet
@@ -41,6 +43,7 @@ class Segment:
 
     @property
     def size(self) -> int:
+        """The number of tokens."""
         return math.prod(self.shape)
 
 
@@ -49,6 +52,8 @@ class Tokens(Element):
     """An int32 sequence of named segments. It is a whole observation, never a part of another element.
 
     The vocabulary is the segments' alphabets, end to end in order of first use.
+
+    Its shape is `(size,)`. Raises ValueError for a `swap` or a `points_into` that names no fitting segment.
     """
 
     segments: tuple[tuple[str, Segment], ...]
@@ -68,8 +73,9 @@ class Tokens(Element):
         if not isinstance(segments, Mapping):
             raise ValueError(f"Tokens takes a dict of segments, got {checks.show(segments)}")
         checks.declared_names(segments, 1, "Tokens")
-        for name, value in zip(_OPTIONS, (embedding_size, encoding_size, tag), strict=True):
-            object.__setattr__(self, name, value)
+        object.__setattr__(self, "embedding_size", embedding_size)
+        object.__setattr__(self, "encoding_size", encoding_size)
+        object.__setattr__(self, "tag", tag)
         self._set_counts(embedding_size=1, encoding_size=1)
         named = {
             name: part if isinstance(part, Segment) else Segment(part) for name, part in segments.items()
@@ -84,15 +90,11 @@ class Tokens(Element):
         for name, segment in self.segments:
             if segment.points_into is not None:
                 _check_pointer(name, segment, named.get(segment.points_into))
-            if segment.swap is None:
-                continue
-            other = named.get(segment.swap)
-            if other is None or (other.alphabet, other.shape) != (segment.alphabet, segment.shape):
-                raise ValueError(f"{name} swaps with {segment.swap!r}, which is no segment of the same kind")
-            if self._partners[name] != segment.swap or self._partners[segment.swap] != name:
-                raise ValueError(f"{name} and {segment.swap} must swap only with each other")
+            if segment.swap is not None:
+                self._check_swap(name, segment, segment.swap)
 
     def segment(self, name: str) -> Segment:
+        """The segment of this name. Raises KeyError if there is none."""
         return dict(self.segments)[name]
 
     @cached_property
@@ -111,6 +113,7 @@ class Tokens(Element):
 
     @property
     def vocabulary_size(self) -> int:
+        """The number of different tokens."""
         return sum(map(len, self.alphabets))
 
     @property
@@ -130,11 +133,14 @@ class Tokens(Element):
         return self.alphabets[self.segment(name).alphabet]
 
     def encode_segment(self, name: str, values: Any) -> NDArray[np.int32]:
-        """The token for each of `values`, in their shape."""
+        """The token for each of `values`, in their shape. Raises ValueError for a value that has none."""
         return np.asarray(self.segment(name).alphabet.index(values, name) + self.offset(name), dtype=np.int32)
 
     def encode(self, values: Mapping[str, Any]) -> NDArray[np.int32]:
-        """Tokens `(..., size)` from each segment's values `(..., *shape)`; the leading axes broadcast."""
+        """Tokens `(..., size)` from each segment's values `(..., *shape)`; the leading axes broadcast.
+
+        Raises ValueError for a missing segment, a wrong shape or a value that has no token.
+        """
         check_keys(values, list(self.slices), "a token observation")
         parts = []
         for name, segment in self.segments:
@@ -147,7 +153,7 @@ class Tokens(Element):
         return np.concatenate([np.broadcast_to(part, batch + part.shape[-1:]) for part in parts], axis=-1)
 
     def check(self, tokens: ArrayLike) -> NDArray:
-        """`tokens` as an array `(..., size)`, after checking that each belongs to its segment's alphabet."""
+        """`tokens` as an array `(..., size)`. Raises ValueError unless each is of its segment's alphabet."""
         array = np.asarray(tokens.cpu() if hasattr(tokens, "cpu") else tokens)
         if array.shape[-1:] != self.shape or array.dtype.kind not in "iu":
             raise ValueError(f"expected integer tokens (..., {self.size}), got {array.dtype} {array.shape}")
@@ -160,7 +166,7 @@ class Tokens(Element):
         return array
 
     def decode(self, tokens: ArrayLike) -> dict[str, Any]:
-        """The inverse of `encode`."""
+        """The inverse of `encode`: each segment's values `(..., *shape)`. Raises as `check` does."""
         array = self.check(tokens)
         values = {}
         for name, segment in self.segments:
@@ -188,8 +194,12 @@ class Tokens(Element):
         return np.concatenate(blocks).astype(np.int32)
 
     def flip(self, tokens: ArrayLike) -> NDArray[np.int32]:
-        """The other side's view: `flip_table[tokens[..., flip_order]]`."""
+        """The other side's view of `(..., size)`: `flip_table[tokens[..., flip_order]]`.
+
+        Raises ValueError as `check` does.
+        """
         flipped = self.flip_table.take(self.check(tokens))
+        # Few positions move, and copying only those is faster than gathering all.
         moved = np.flatnonzero(self.flip_order != np.arange(self.size))
         flipped[..., moved] = flipped[..., self.flip_order[moved]]
         return flipped
@@ -219,6 +229,20 @@ class Tokens(Element):
             return cls(segments, **{name: data[name] for name in _OPTIONS})
         except KeyError as error:
             raise ValueError(f"the description of Tokens lacks {error}") from error
+
+    def _table_rows(self, path: str, offset: int) -> Iterator[TableRow]:
+        yield from super()._table_rows(path, offset)
+        for name, segment in self.segments:
+            first, alphabet = self.offset(name), segment.alphabet
+            label = f"{alphabet.name}: tokens {first} to {first + len(alphabet) - 1}"
+            yield TableRow(checks.member(path, name), offset + self.slices[name].start, segment.size, label)
+
+    def _check_swap(self, name: str, segment: Segment, partner: str) -> None:
+        other = dict(self.segments).get(partner)
+        if other is None or (other.alphabet, other.shape) != (segment.alphabet, segment.shape):
+            raise ValueError(f"{name} swaps with {partner!r}, which is no segment of the same kind")
+        if self._partners[name] != partner or self._partners[partner] != name:
+            raise ValueError(f"{name} and {partner} must swap only with each other")
 
 
 def _check_pointer(name: str, pointer: Segment, target: Segment | None) -> None:

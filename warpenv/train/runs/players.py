@@ -5,7 +5,7 @@ from typing import Any
 
 from warpenv import registry
 from warpenv.policies import constant_player
-from warpenv.schema.serialization import pack
+from warpenv.schema.packing import pack
 from warpenv.sim.simulator import Simulator
 from warpenv.train.collect.rollout import Player
 from warpenv.train.policy import ModelFactory, Policy, central_state
