@@ -3,60 +3,56 @@
 from collections.abc import Mapping
 
 import numpy as np
-from PIL import Image, ImageDraw
+
+from warpenv.envs.canvas import Canvas
 
 SIDE, MARGIN = 512, 16  # pixels
-BACKGROUND, FLOOR, LINES = (255, 255, 255), (245, 245, 240), (205, 205, 200)
+FLOOR, LINES = (245, 245, 240), (205, 205, 200)
 TAGGER, RUNNER, TAGGED = (213, 94, 0), (0, 114, 178), (170, 170, 170)
 
 
-class _Arena:
+def _floor(low: float, high: float) -> Canvas:
     """A canvas on which the square from `low` to `high` fills all but the margin."""
-
-    def __init__(self, low: float, high: float) -> None:
-        self.low, self.scale = low, (SIDE - 2 * MARGIN) / (high - low)
-        self.image = Image.new("RGB", (SIDE, SIDE), BACKGROUND)
-        self.pen = ImageDraw.Draw(self.image)
-        self.pen.rectangle((MARGIN, MARGIN, SIDE - MARGIN, SIDE - MARGIN), fill=FLOOR, outline=LINES)
-
-    def pixel(self, x: float, y: float) -> tuple[float, float]:
-        return MARGIN + (x - self.low) * self.scale, SIDE - MARGIN - (y - self.low) * self.scale
-
-    def around(self, x: float, y: float, radius: float) -> tuple[float, float, float, float]:
-        column, row = self.pixel(x, y)
-        return column - radius, row - radius, column + radius, row + radius
+    width, middle = high - low, (low + high) / 2
+    canvas = Canvas(SIDE, SIDE, span=width * SIDE / (SIDE - 2 * MARGIN), centre=(middle, middle))
+    canvas.square((middle, middle), width + 2 * canvas.pixel_size, LINES)
+    canvas.square((middle, middle), width, FLOOR)
+    return canvas
 
 
 def draw_gridworld(data: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Taggers are squares and the runner is a disc."""
+    """One replica as (512, 512, 3) bytes. Taggers are squares and the runner is a disc."""
     low, high = -0.5, int(data["grid_length"]) + 0.5
-    arena = _Arena(low, high)
-    if arena.scale >= 4:  # closer lines would fill the floor
+    canvas = _floor(low, high)
+    pixel = canvas.pixel_size
+    if 4 * pixel <= 1:  # closer lines would fill the floor
         for edge in np.arange(low, high).tolist():
-            arena.pen.line([arena.pixel(edge, low), arena.pixel(edge, high)], LINES)
-            arena.pen.line([arena.pixel(low, edge), arena.pixel(high, edge)], LINES)
+            canvas.line([(edge, low), (edge, high)], pixel, LINES)
+            canvas.line([(low, edge), (high, edge)], pixel, LINES)
     *taggers, runner = zip(data["x"].tolist(), data["y"].tolist(), strict=True)
-    radius = max(3, 0.4 * arena.scale)
-    for x, y in taggers:
-        arena.pen.rectangle(arena.around(x, y, radius), TAGGER)
-    arena.pen.ellipse(arena.around(*runner, radius), RUNNER)
-    return np.array(arena.image)
+    radius = max(3 * pixel, 0.4)
+    for tagger in taggers:
+        canvas.square(tagger, 2 * radius, TAGGER)
+    canvas.disc(runner, radius, RUNNER)
+    return canvas.pixels()
 
 
 def draw_continuous(data: Mapping[str, np.ndarray], num_taggers: int) -> np.ndarray:
-    """Agents are discs with a line for their heading, and a ring shows a tagger's reach."""
+    """One replica as (512, 512, 3) bytes. A line shows an agent's heading, and a ring a tagger's reach."""
     length = float(data["grid_length"])
-    arena = _Arena(0, length)
-    radius = float(np.clip(50 / np.sqrt(len(data["x"])), 1, 6))
-    reach = float(data["tagging_distance"]) * length * arena.scale
-    for x, y in zip(data["x"][data["in_game"] == 0], data["y"][data["in_game"] == 0], strict=True):
-        arena.pen.ellipse(arena.around(x, y, radius / 2), TAGGED)
-    for i in np.flatnonzero(data["in_game"])[::-1]:  # taggers last, on top
-        x, y, direction = (float(data[name][i]) for name in ("x", "y", "direction"))
-        colour, nose = TAGGER if i < num_taggers else RUNNER, 2 * radius / arena.scale
-        tip = arena.pixel(x + nose * np.cos(direction), y + nose * np.sin(direction))
-        arena.pen.line([arena.pixel(x, y), tip], colour)
-        arena.pen.ellipse(arena.around(x, y, radius), colour)
-        if i < num_taggers:
-            arena.pen.ellipse(arena.around(x, y, reach), outline=colour)
-    return np.array(arena.image)
+    canvas = _floor(0, length)
+    pixel = canvas.pixel_size
+    radius = float(np.clip(50 / np.sqrt(len(data["x"])), 1, 6)) * pixel
+    reach = float(data["tagging_distance"]) * length
+    places = list(zip(data["x"].tolist(), data["y"].tolist(), strict=True))
+    for agent in np.flatnonzero(data["in_game"] == 0):
+        canvas.disc(places[agent], radius / 2, TAGGED)
+    for agent in np.flatnonzero(data["in_game"])[::-1]:  # taggers last, on top
+        (x, y), direction = places[agent], float(data["direction"][agent])
+        colour = TAGGER if agent < num_taggers else RUNNER
+        nose = x + 2 * radius * np.cos(direction), y + 2 * radius * np.sin(direction)
+        canvas.line([(x, y), nose], pixel, colour)
+        canvas.disc((x, y), radius, colour)
+        if agent < num_taggers:
+            canvas.ring((x, y), reach, colour)
+    return canvas.pixels()
