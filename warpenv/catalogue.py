@@ -13,3 +13,4 @@ class BuiltIn(NamedTuple):
 
 
 BUILT_IN: dict[str, BuiltIn] = {}
+COMMANDS: dict[str, str] = {}  # subcommands of `warpenv` that environments bring, each as module:command

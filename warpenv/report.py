@@ -72,7 +72,7 @@ class Report:
     def _lines(self) -> list[list[Any]]:
         """The header and the whole table, with the note at the end of the first row."""
         names = _columns(self.rows)
-        lines = [names, *([row.get(name) for name in names] for row in self.rows)]
+        lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in self.rows)]
         if self.note:
             for line, text in zip(lines, chain(["note", self.note], repeat(None)), strict=False):
                 line.append(text)

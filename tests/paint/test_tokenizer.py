@@ -112,7 +112,7 @@ def test_logs_are_read_as_they_are_published(log, save, tmp_path):
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("paint_updates", {"3": 5}, "paint_updates.4.3: .*less than or equal to 4"),
+        ("paint_updates", {"3": 5}, "paint_updates.4.3=5: .*less than or equal to 4"),
         ("paint_updates", {"-1": 1}, "paint_updates.4: the board has no cell -1"),
         ("beacon_updates", {"165": 1}, "no cell 165"),
         ("hill_updates", {"9": 1}, "no hill 9"),

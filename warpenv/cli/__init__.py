@@ -1,19 +1,27 @@
-"""The command line. Each command is a module here that defines `command` and imports torch only when run."""
+"""The command line. A command is a module here that defines `command`, or one that an environment brings.
 
-import importlib
+Each imports torch only when it is run.
+"""
+
 import pkgutil
 
 import click
 
+from warpenv.catalogue import COMMANDS
+
+
+def _command_paths() -> dict[str, str]:
+    modules = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+    return {name: f"{__name__}.{name}:command" for name in modules} | COMMANDS
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+        return sorted(_command_paths())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        return importlib.import_module(f"{__name__}.{cmd_name}").command
+        path = _command_paths().get(cmd_name)
+        return None if path is None else pkgutil.resolve_name(path)
 
     def invoke(self, ctx: click.Context) -> object:
         from warpenv.errors import WarpenvError

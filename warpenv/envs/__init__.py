@@ -1,6 +1,6 @@
-"""The built-in environments."""
+"""The built-in environments, and the commands that they bring."""
 
-from warpenv.catalogue import BUILT_IN, BuiltIn
+from warpenv.catalogue import BUILT_IN, COMMANDS, BuiltIn
 
 BUILT_IN |= {
     "covid": BuiltIn("warpenv.envs.covid.environment:Covid", "warpenv/Covid-v0"),
@@ -21,4 +21,8 @@ BUILT_IN |= {
     "paint": BuiltIn("warpenv.envs.paint.environment:Paint", "warpenv/Paint-v0"),
     "tag_continuous": BuiltIn("warpenv.envs.tag.continuous:TagContinuous", "warpenv/TagContinuous-v0"),
     "tag_gridworld": BuiltIn("warpenv.envs.tag.gridworld:TagGridWorld", "warpenv/TagGridWorld-v0"),
+}
+COMMANDS |= {
+    "calibrate": "warpenv.envs.covid.command:calibrate_command",
+    "tokenize": "warpenv.envs.paint.command:tokenize_command",
 }

@@ -12,6 +12,8 @@ from warpenv.schema import Continuous, Discrete
 
 
 class Acrobot(Environment):
+    """Turn the elbow's motor either way, or not at all, to raise the tip."""
+
     render_fps = 15
 
     max_episode_steps: PositiveInt | None = 500

@@ -13,6 +13,8 @@ MAX_TORQUE = 2.0
 
 
 class Pendulum(Environment):
+    """Choose a torque to bring the rod upright and keep it there."""
+
     max_episode_steps: PositiveInt | None = 200
     g: float = 10.0  # gravity, under gymnasium's keyword
     mass: PositiveFloat = 1.0

@@ -127,6 +127,7 @@ def load_calibration(source: str | Path | None = None, start_date: dt.date | Non
     """Load a calibration file, the published fit in a data folder or wheel, or (None) the embedded default.
 
     A calibration file holds one start date. The data files give any day with usable figures.
+    Raises ValueError for a missing or malformed file, and for a `start_date` that it cannot give.
     """
     path = None if source is None else Path(source).expanduser()
     if path is not None and is_data_source(path):

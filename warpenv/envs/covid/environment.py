@@ -15,6 +15,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from warpenv import Constant, Environment, Group, Parameter, Scratch, Size, Spec, State
 from warpenv.envs.covid.calibration import Calibration, load_calibration
+from warpenv.envs.covid.record import COMPARTMENTS, Record, is_data_source, read_record
 from warpenv.schema import And, Array, Continuous, Discrete
 
 if TYPE_CHECKING:
@@ -22,19 +23,27 @@ if TYPE_CHECKING:
     from warpenv.policies import FixedPolicy
     from warpenv.report import Report
 
-LOCAL_FEATURES = (
-    *("susceptible", "infected", "recovered", "deaths", "vaccinated", "unemployed"),
-    *("productivity", "lagged_level", "level"),
-)
+PEOPLE = ("susceptible", "infected", "recovered", "deaths", "vaccinated", "unemployed")
+LOCAL_FEATURES = (*PEOPLE, "productivity", "lagged_level", "level")
 NATIONAL_FEATURES = ("days_to_subsidy", "subsidy_level", "days_to_vaccines", "time")
 MULTIPLIERS = ("slope_multiplier", "intercept_multiplier", "unemployment_multiplier")
 DAYS_PER_WORD = 4  # the history holds a level a byte
+VECTOR_LANES = 16  # floats in a CPU's widest vector
+NO_RANGE = (1, 0)  # an empty range, from which the kernel draws nothing
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     if not 0 <= bounds[0] <= bounds[1] <= 1e3:
         raise ValueError("expected [low, high] with 0 <= low <= high <= 1000")
     return bounds
+
+
+def _packed_levels(levels: np.ndarray) -> np.ndarray:
+    """From (days, states) to (words, states), as covid_history.cuh reads them: day 0 ends the last word."""
+    words = math.ceil(len(levels) / DAYS_PER_WORD)
+    padded = np.pad(levels, [(words * DAYS_PER_WORD - len(levels), 0), (0, 0)], mode="edge")
+    shifts = 8 * np.arange(DAYS_PER_WORD)[:, None]
+    return (padded.reshape(words, DAYS_PER_WORD, -1) << shifts).sum(axis=1)
 
 
 Days = Annotated[int, Field(ge=1, le=100_000)]
@@ -44,6 +53,11 @@ MultiplierRange = Annotated[tuple[float, float], AfterValidator(_ordered)]
 
 
 class Covid(Environment):
+    """The states choose how strict their restrictions are, and a planner chooses subsidies, day by day.
+
+    docs/envs/covid.md describes the settings, the observations and the rewards.
+    """
+
     report_fields: ClassVar[tuple[str, ...]] = (
         *("deaths", "infected", "unemployed", "productivity", "level"),
         *("reward.states", "reward.planner", "episode.subsidy"),
@@ -72,6 +86,7 @@ class Covid(Environment):
 
     @cached_property
     def fit(self) -> Calibration:
+        """The figures that the settings `calibration` and `start_date` stand for."""
         return load_calibration(self.calibration, self.start_date)
 
     @model_validator(mode="after")
@@ -85,11 +100,11 @@ class Covid(Environment):
 
     def declare(self) -> Spec:
         fit, states = self.fit, len(self.fit.state_names)
-        local, national = (
-            {name: Continuous(1) for name in names} for names in (LOCAL_FEATURES, NATIONAL_FEATURES)
-        )
+        local = {name: Continuous(1) for name in LOCAL_FEATURES}
+        national = {name: Continuous(1) for name in NATIONAL_FEATURES}
         # Only an episode longer than the window has to remember its own levels until they leave it.
         remembered = fit.window + 1 if self.episode_length > fit.window else fit.delay
+        whole_vectors = math.ceil(states / VECTOR_LANES) * VECTOR_LANES
         return Spec(
             source="covid.cu",
             groups={
@@ -109,15 +124,14 @@ class Covid(Environment):
                 "history_words": remembered // DAYS_PER_WORD + 2,
             },
             fields={
-                **{name: State(float, "states") for name in LOCAL_FEATURES[:7]},  # people, and dollars a day
+                **{name: State(float, "states") for name in PEOPLE},
+                "productivity": State(float, "states"),  # dollars a day
                 "level": State(int, "states"),
                 "free_from": State(int, "states"),  # the first step at which a state may act again
                 "history": State(int, "history_words", "states"),
                 "filters": State(float, "num_filters", "states"),
                 "subsidy_level": State(int),
-                "response": Scratch(
-                    float, -(-states // 16) * 16
-                ),  # whole vectors; the spare end is never used
+                "response": Scratch(float, whole_vectors),  # of the job market; the spare end is never read
                 "able": Scratch(float, "states"),
                 **{
                     name: Scratch(float, "everyone")
@@ -138,24 +152,30 @@ class Covid(Environment):
     def fixed_policies(self, data: Path | None = None) -> Mapping[str, "FixedPolicy"]:
         from warpenv.envs.covid.policies import fixed_policies
 
-        return fixed_policies(self, data)
+        return fixed_policies(self.fit, self.episode_length, self._find_record(data))
 
     def report(self, runs: Mapping[str, "Evaluation"], data: Path | None = None) -> "Report":
         from warpenv.envs.covid.report import build_report
 
-        return build_report(self, runs, data)
+        return build_report(self, self.fit, runs, self._find_record(data))
+
+    def _find_record(self, data: Path | None) -> Record | None:
+        """The record in `data`, or else in the data files that the environment is calibrated from."""
+        if data is None and self.calibration is not None and is_data_source(self.calibration):
+            data = self.calibration
+        if data is None:
+            return None
+        record = read_record(data)
+        if record.state_names != self.fit.state_names:
+            raise ValueError(f"the record in {data} is not of the same states as the calibration")
+        return record
 
     def _constants(self) -> dict[str, Constant]:
         fit = self.fit
         population, past = np.array(fit.population, float), fit.past_levels()
         decay = np.exp(-1 / np.array(fit.decay_days))
         ages = np.arange(fit.window)[::-1]  # of the changes on days 1 - window … 0
-        words = -(-len(past) // DAYS_PER_WORD)
-        # Laid out as the history is, from the word that holds day 0 backwards.
-        newest_last = np.pad(past, [(words * DAYS_PER_WORD - len(past), 0), (0, 0)], mode="edge")
-        packed = (newest_last.reshape(words, DAYS_PER_WORD, -1) << 8 * np.arange(DAYS_PER_WORD)[:, None]).sum(
-            1
-        )
+        first_vaccine_day = (self.vaccine_delivery_start_date - fit.start_date).days
         floats = {
             "population": population,
             "total_population": population.sum(),
@@ -168,21 +188,14 @@ class Covid(Environment):
             "economy_range": np.transpose([*fit.economy_range, fit.planner_economy_range]),
             "health_weight": [*fit.health_weight, fit.planner_health_weight],
             "start_filters": decay[:, None] ** ages @ np.diff(past, axis=0),
-            "multiplier_ranges": [
-                getattr(self, f"{name}_range") or (1, 0) for name in MULTIPLIERS
-            ],  # empty: keep
-            **{
-                f"start_{name}": getattr(fit, name)
-                for name in ("susceptible", "infected", "recovered", "vaccinated", "unemployed")
-            },
+            "multiplier_ranges": [getattr(self, f"{name}_range") or NO_RANGE for name in MULTIPLIERS],
+            **{f"start_{name}": getattr(fit, name) for name in COMPARTMENTS},
             **{name: getattr(fit, name) for name in ("recovery_rate", "mortality", "value_of_life")},
             **{name: getattr(fit, name) for name in ("beta_slope", "beta_intercept", "unemployment_bias")},
         }
         return {
             **{name: Constant(float, value=value) for name, value in floats.items()},
             "millions": Constant(np.float64, value=population / 1e6),  # doses are rounded down exactly
-            "past_levels": Constant(int, value=packed),
-            "first_vaccine_day": Constant(
-                int, value=(self.vaccine_delivery_start_date - fit.start_date).days
-            ),
+            "past_levels": Constant(int, value=_packed_levels(past)),
+            "first_vaccine_day": Constant(int, value=first_vaccine_day),
         }

@@ -13,8 +13,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure, SubFigure
 
 from warpenv.envs.covid.calibration import Calibration
+from warpenv.envs.covid.outcomes import OBSERVED, Outcomes
 from warpenv.envs.covid.record import NOTICE
-from warpenv.envs.covid.report import OBSERVED, Outcomes
 
 COLUMNS, WIDTH, CURVES_HEIGHT, MAP_HEIGHT = 3, 13, 6, 5.2  # inches
 # Each panel's series and title, and the function of national values and population that it shows.
@@ -44,7 +44,7 @@ def draw_outcomes(outcomes: Outcomes) -> Figure:
 
 
 def draw_day(fit: Calibration, data: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Bars for each state, on scales that stay the same from day to day."""
+    """Bars for each state as (480, 640, 3) bytes, on scales that stay the same from day to day."""
     percent, states = 100 / data["population"], np.arange(len(fit.state_names))
     bars = {
         "Stringency": (data["level"], fit.num_levels),
@@ -96,8 +96,10 @@ def _draw_curves(figure: SubFigure, outcomes: Outcomes, dates: np.ndarray) -> No
 
 
 def _map_columns(outcomes: Outcomes) -> int:
+    """As few rows of up to four maps as can be, evenly filled."""
     count = len(outcomes.policies)
-    return math.ceil(count / math.ceil(count / 4))
+    rows = math.ceil(count / 4)
+    return math.ceil(count / rows)
 
 
 def _draw_maps(figure: SubFigure, outcomes: Outcomes, dates: np.ndarray) -> None:

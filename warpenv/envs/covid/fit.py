@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from warpenv import make
 from warpenv.envs.covid.calibration import DEFAULT_START_DATE, Calibration, recorded_fields
+from warpenv.envs.covid.environment import Covid
 from warpenv.envs.covid.policies import DAILY_DECISIONS, schedule_policy
 from warpenv.envs.covid.record import COMPARTMENTS, Record, rates, root_mean_square
 from warpenv.recording import Recorder, Recording
@@ -23,6 +24,12 @@ DELAY, WINDOW, VALUE_OF_LIFE, INDEX_DAYS = 29, 600, 1e7, 284
 DECAY_DAYS = (20.0, 40.0, 80.0, 180.0, 540.0)
 MIN_DAYS = 60  # of data: two delays, or no level that was played shows in the deaths
 MAX_ITERATIONS = 60
+# The solver sees each unknown as this, plus its distance from the prior in steps of its `scale`. Its finite
+# differences are relative, so they are then a hundredth of a step: well above the noise of float32.
+SOLVER_ORIGIN = 100
+OPEN, CLOSED, AS_RECORDED = range(3)  # the replicas in which welfare is measured
+
+ShowCost = Callable[[float], object]
 
 
 class Unknown(NamedTuple):
@@ -55,7 +62,7 @@ class _Replay:
         with tempfile.TemporaryDirectory() as folder:
             calibration.save(path := Path(folder, "calibration.json"))
             settings: dict[str, Any] = {"calibration": path, "episode_length": self.days, **DAILY_DECISIONS}
-            self._sim = make("covid", levels.shape[1], "cpu", "disabled", **settings)
+            self._sim = make(Covid, levels.shape[1], "cpu", "disabled", **settings)
         self._step = self._sim.reset(seed=0)
         # The actions are the same in every run, so they are worked out once.
         policy, self._actions = schedule_policy(self._sim, levels), []
@@ -96,7 +103,10 @@ def calibrate(
     until: dt.date | None = None,
     progress: bool = False,
 ) -> Calibration:
-    """Fit transmission, unemployment, the index ranges and the health weights to the days up to `until`."""
+    """Fit transmission, unemployment, the index ranges and the health weights to the days up to `until`.
+
+    Raises ValueError if the record has too few days from `start_date`, or no usable figures on it.
+    """
     fields = recorded_fields(record, start_date, WINDOW)
     if until is not None:
         if (until - start_date).days < MIN_DAYS:
@@ -113,9 +123,9 @@ def calibrate(
         comparison = _Comparison(Calibration(**fields), record)
         fields["fitted_until"] = start_date + dt.timedelta(comparison.days)
         stages = {
-            "transmission": lambda tick: _fit_transmission(comparison, record, tick),
-            "unemployment": lambda tick: _fit_unemployment(record, start_date, tick),
-            "welfare": lambda tick: _fit_welfare(Calibration(**fields), record),
+            "transmission": lambda show_cost: _fit_transmission(comparison, record, show_cost),
+            "unemployment": lambda show_cost: _fit_unemployment(record, start_date, show_cost),
+            "welfare": lambda show_cost: _fit_welfare(Calibration(**fields), record),
         }
         for stage, fit in stages.items():
             bar.set_description(f"Fitting {stage}")
@@ -126,11 +136,16 @@ def calibrate(
 
 
 def replay_errors(calibration: Calibration, record: Record) -> list[Row]:
-    """Root-mean-square errors over states and days: on the days that were fitted, on the rest, and on all."""
+    """Root-mean-square errors over states and days: on the days that were fitted, on the rest, and on all.
+
+    A row has `period`, `first_day`, `last_day`, `deaths_per_100k` and `unemployment_percent`.
+    """
     comparison, start = _Comparison(calibration, record), calibration.start_date
     errors, days = comparison.errors(), comparison.days
     seen = int(np.clip(((calibration.fitted_until or start) - start).days, 0, days))
-    periods = {"in-sample": (0, seen), "held out": (seen, days), "all": (0, days if 0 < seen < days else 0)}
+    periods = {"in-sample": (0, seen), "held out": (seen, days)}
+    if 0 < seen < days:
+        periods["all"] = (0, days)
     return [
         {
             "period": period,
@@ -181,23 +196,26 @@ def _neutral_fields(states: int) -> dict[str, Any]:
     }
 
 
-def _fit_transmission(comparison: _Comparison, record: Record, tick: Callable) -> dict[str, np.ndarray]:
+def _fit_transmission(comparison: _Comparison, record: Record, show_cost: ShowCost) -> dict[str, np.ndarray]:
     top = record.constants.num_levels
 
-    def constants(x: np.ndarray) -> dict[str, np.ndarray]:
-        return {"beta_slope": x[0], "beta_intercept": x[1] - top * x[0]}
+    def constants(figures: np.ndarray) -> dict[str, np.ndarray]:
+        slope, strictest_beta = figures
+        return {"beta_slope": slope, "beta_intercept": strictest_beta - top * slope}
 
-    def residuals(x: np.ndarray) -> list[np.ndarray]:
-        errors = comparison.errors(**constants(x))["deaths_per_100k"]
-        slope, strictest = x[0] - SLOPE.prior, x[1] - STRICTEST_BETA.prior
-        penalties = np.stack([SLOPE_PENALTY * slope, MIDDLE_BETA_PENALTY * (strictest - slope * top / 2)])
+    def residuals(figures: np.ndarray) -> list[np.ndarray]:
+        errors = comparison.errors(**constants(figures))["deaths_per_100k"]
+        slope, strictest_beta = figures
+        slope_offset = slope - SLOPE.prior
+        middle_beta_offset = strictest_beta - STRICTEST_BETA.prior - slope_offset * top / 2
+        penalties = np.stack([SLOPE_PENALTY * slope_offset, MIDDLE_BETA_PENALTY * middle_beta_offset])
         trend = errors[TREND_DAYS:] - errors[:-TREND_DAYS]
         return [_per_day(errors), TREND_WEIGHT * _per_day(trend), penalties]
 
-    return constants(_solve(residuals, [SLOPE, STRICTEST_BETA], len(record.state_names), tick))
+    return constants(_solve(residuals, [SLOPE, STRICTEST_BETA], len(record.state_names), show_cost))
 
 
-def _fit_unemployment(record: Record, start_date: dt.date, tick: Callable) -> dict[str, np.ndarray]:
+def _fit_unemployment(record: Record, start_date: dt.date, show_cost: ShowCost) -> dict[str, np.ndarray]:
     # Only the closures of spring 2020 show what stringency costs, so a later start is fitted to them too.
     first_day = min(start_date, record.first_usable(DEFAULT_START_DATE))
     fields = recorded_fields(record, first_day, WINDOW) | _neutral_fields(len(record.state_names))
@@ -205,15 +223,17 @@ def _fit_unemployment(record: Record, start_date: dt.date, tick: Callable) -> di
     unknowns = [BIAS, *SLOW_WEIGHTS]
     prior = np.array([[unknown.prior] for unknown in unknowns])
 
-    def weights(x: np.ndarray) -> np.ndarray:
-        return np.vstack([-x[1:].sum(axis=0), x[1:]])
+    def constants(figures: np.ndarray) -> dict[str, np.ndarray]:
+        bias, slow_weights = figures[0], figures[1:]
+        first_weight = -slow_weights.sum(axis=0)
+        return {"unemployment_bias": bias, "filter_weights": np.vstack([first_weight, slow_weights])}
 
-    def residuals(x: np.ndarray) -> list[np.ndarray]:
-        errors = comparison.errors(unemployment_bias=x[0], filter_weights=weights(x))["unemployment_percent"]
-        return [_per_day(errors), UNEMPLOYMENT_PENALTY * (x - prior)]
+    def residuals(figures: np.ndarray) -> list[np.ndarray]:
+        errors = comparison.errors(**constants(figures))["unemployment_percent"]
+        return [_per_day(errors), UNEMPLOYMENT_PENALTY * (figures - prior)]
 
-    x = _solve(residuals, unknowns, len(record.state_names), tick)
-    return {"unemployment_bias": x[0], "filter_weights": weights(x).round(5).T}
+    fitted = constants(_solve(residuals, unknowns, len(record.state_names), show_cost))
+    return fitted | {"filter_weights": fitted["filter_weights"].round(5).T}
 
 
 def _fit_welfare(calibration: Calibration, record: Record) -> dict[str, np.ndarray]:
@@ -232,7 +252,8 @@ def _fit_welfare(calibration: Calibration, record: Record) -> dict[str, np.ndarr
 
     fitted: dict[str, np.ndarray] = {}
     places = []
-    for name, index, worst, best in (("health", daily_index(1), 0, 1), ("economy", daily_index(0), 1, 0)):
+    for name, health_weight, worst, best in (("health", 1, OPEN, CLOSED), ("economy", 0, CLOSED, OPEN)):
+        index = daily_index(health_weight)
         whole, seen = index.mean(axis=0), index[:days].mean(axis=0)
         if (flat := whole[best, :-1] <= whole[worst, :-1]).any():
             states = ", ".join(np.array(calibration.state_names)[flat])
@@ -243,7 +264,7 @@ def _fit_welfare(calibration: Calibration, record: Record) -> dict[str, np.ndarr
             f"{name}_range": whole[[worst, best], :-1].T,
             f"planner_{name}_range": whole[[worst, best], -1],
         }
-        places.append((seen[2] - seen[worst]) / (seen[best] - seen[worst]))
+        places.append((seen[AS_RECORDED] - seen[worst]) / (seen[best] - seen[worst]))
     weights = frontier_weight(*places).round(3)
     return fitted | {"health_weight": weights[:-1], "planner_health_weight": weights[-1]}
 
@@ -252,19 +273,21 @@ def _solve(
     residuals: Callable[[np.ndarray], list[np.ndarray]],
     unknowns: Sequence[Unknown],
     states: int,
-    tick: Callable,
+    show_cost: ShowCost,
 ) -> np.ndarray:
     """The (unknowns, states) that make the blocks of residuals, each (rows, states), least."""
     prior, low, high, scale = np.repeat(np.transpose(unknowns), states, axis=1)
 
-    def flat_residuals(z: np.ndarray) -> np.ndarray:
-        values = np.concatenate(residuals((prior + (z - 100) * scale).reshape(-1, states))).ravel()
-        tick(values @ values / states)
+    def figures(scaled: np.ndarray) -> np.ndarray:
+        return (prior + (scaled - SOLVER_ORIGIN) * scale).reshape(-1, states)
+
+    def flat_residuals(scaled: np.ndarray) -> np.ndarray:
+        values = np.concatenate(residuals(figures(scaled))).ravel()
+        show_cost(values @ values / states)
         return values
 
-    # The solver's differences are relative to z. Around 100 they are a hundredth of `scale` for every
-    # unknown, even one that is 0: well above the noise of float32.
-    start, bounds = np.full_like(prior, 100), (100 + (np.stack([low, high]) - prior) / scale)
+    start = np.full_like(prior, SOLVER_ORIGIN)
+    bounds = SOLVER_ORIGIN + (np.stack([low, high]) - prior) / scale
     rows = len(flat_residuals(start)) // states
     # States do not affect each other, so one run moves an unknown in all of them at once.
     coupling = sparse.kron(np.ones((rows, len(unknowns))), sparse.eye(states), format="csr")
@@ -278,7 +301,7 @@ def _solve(
         ftol=1e-5,
         max_nfev=MAX_ITERATIONS,
     )
-    return (prior + (solution.x - 100) * scale).reshape(-1, states)
+    return figures(solution.x)
 
 
 def _per_day(errors: np.ndarray) -> np.ndarray:

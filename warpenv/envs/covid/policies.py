@@ -1,18 +1,16 @@
 """Fixed policies to compare with: constant levels, and the levels and payments of the record."""
 
+import datetime as dt
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import torch
 
 from warpenv import Simulator, Step
-from warpenv.envs.covid.record import Record, is_data_source, read_record
+from warpenv.envs.covid.calibration import Calibration
+from warpenv.envs.covid.record import Record
 from warpenv.policies import FixedPolicy, Policy, constant_policy
-
-if TYPE_CHECKING:
-    from warpenv.envs.covid.environment import Covid
 
 RECORDED = "recorded"
 DAILY_DECISIONS = {"action_cooldown_period": 1, "subsidy_interval": 1}  # the record keeps to neither
@@ -20,23 +18,15 @@ PAYMENT_DAYS = 90  # over which a lump sum is spread
 REPLAY_SUBSIDY_LEVELS = 1000  # so that rounding to a level moves no payment by more than 0.05% of the largest
 
 
-def fixed_policies(env: "Covid", data: Path | None) -> dict[str, FixedPolicy]:
-    record = find_record(env, data)
-    constant = {
+def fixed_policies(fit: Calibration, episode_length: int, record: Record | None) -> dict[str, FixedPolicy]:
+    """`level-1` to `level-10`, and `recorded`, which raises ValueError when it is built without a record."""
+    policies = {
         f"level-{level}": FixedPolicy(partial(constant_policy, actions={"states": level}))
-        for level in range(1, env.fit.num_levels + 1)
+        for level in range(1, fit.num_levels + 1)
     }
-    return {**constant, RECORDED: FixedPolicy(_needs_data) if record is None else _recorded(env, record)}
-
-
-def find_record(env: "Covid", data: Path | None) -> Record | None:
-    """The record in `data`, or else in the data files that the environment is calibrated from."""
-    if data is None and env.calibration is not None and is_data_source(env.calibration):
-        data = env.calibration
-    record = None if data is None else read_record(data)
-    if record is not None and record.state_names != env.fit.state_names:
-        raise ValueError(f"the record in {data} is not of the same states as the calibration")
-    return record
+    if record is None:
+        return policies | {RECORDED: FixedPolicy(_needs_data)}
+    return policies | {RECORDED: _recorded(record, fit.start_date, episode_length)}
 
 
 def schedule_policy(sim: Simulator, levels: np.ndarray, subsidy_levels: np.ndarray | None = None) -> Policy:
@@ -54,10 +44,10 @@ def schedule_policy(sim: Simulator, levels: np.ndarray, subsidy_levels: np.ndarr
     return play
 
 
-def _recorded(env: "Covid", record: Record) -> FixedPolicy:
-    start = env.fit.start_date
-    days = min(env.episode_length, record.days_after(start))
-    daily = np.convolve(record.payments, np.full(PAYMENT_DAYS, 1 / PAYMENT_DAYS))[record.row(start) :][:days]
+def _recorded(record: Record, start: dt.date, episode_length: int) -> FixedPolicy:
+    days = min(episode_length, record.days_after(start))
+    spread_payments = np.convolve(record.payments, np.full(PAYMENT_DAYS, 1 / PAYMENT_DAYS))
+    daily = spread_payments[record.row(start) :][:days]
     annual = daily.clip(0) * 365 / record.population.sum()  # dollars a person
     most = max(float(annual.max()), 1.0)
     return FixedPolicy(

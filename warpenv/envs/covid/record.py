@@ -13,12 +13,11 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
 
+from warpenv.errors import describe_invalid
+
 NOTICE = "This is a research benchmark, not guidance for real policy."
-DATA_FILES = CONSTANTS, PUBLISHED_FIT, SERIES = (
-    "model_constants.json",
-    "fitted_params.json",
-    "real_world_data.npz",
-)
+CONSTANTS, PUBLISHED_FIT, SERIES = "model_constants.json", "fitted_params.json", "real_world_data.npz"
+DATA_FILES = (CONSTANTS, PUBLISHED_FIT, SERIES)
 FIRST_DATE = dt.date(2020, 1, 1)  # of row 0 in every series
 COMPARTMENTS = ("susceptible", "infected", "recovered", "vaccinated", "unemployed")
 _FOLDER_IN_WHEEL = "ai_economist/datasets/covid19_datasets/data_and_fitted_params/"
@@ -55,16 +54,20 @@ class Record:
 
     @property
     def state_names(self) -> tuple[str, ...]:
+        """In the order of every series' columns."""
         return tuple(name for _, name in sorted(self.constants.state_names.items()))
 
     @property
     def population(self) -> np.ndarray:
+        """(states,) people."""
         return np.array(self.constants.population, float)
 
     def row(self, date: dt.date) -> int:
+        """A day's row in every series."""
         return (date - FIRST_DATE).days
 
     def date(self, row: int) -> dt.date:
+        """The day of a row."""
         return FIRST_DATE + dt.timedelta(int(row))
 
     def start_conditions(self, start_date: dt.date) -> dict[str, np.ndarray]:
@@ -76,7 +79,8 @@ class Record:
 
     def first_usable(self, date: dt.date) -> dt.date:
         """The first day, from `date` on, that a simulation can start from; `date` if there is none."""
-        return self.date(next((row for row in self._usable_rows() if row >= self.row(date)), self.row(date)))
+        later = [row for row in self._usable_rows() if row >= self.row(date)]
+        return self.date(later[0]) if later else date
 
     def levels_up_to(self, date: dt.date, days: int) -> np.ndarray:
         """The levels of `date` and of the `days` before it, (days + 1, states); 1 before the record."""
@@ -140,7 +144,10 @@ def is_data_source(path: Path) -> bool:
 
 
 def read_record(source: str | Path) -> Record:
-    """Read the record from a folder of the data files, or from the `ai-economist` wheel."""
+    """Read the record from a folder of the data files, or from the `ai-economist` wheel.
+
+    Raises ValueError for a file that is missing or malformed.
+    """
     source = Path(source).expanduser()
     constants = read_json(source, CONSTANTS, Constants)
     states = len(constants.population)
@@ -159,6 +166,7 @@ def read_json(source: Path, name: str, model: type[Model]) -> Model:
 
 
 def parse_json(content: bytes, model: type[Model], path: Path) -> Model:
+    """The JSON `content` as a `model`. A failure is a ValueError that names `path`."""
     try:
         return validate(json.loads(content), model, path)
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -170,11 +178,7 @@ def validate(values: Any, model: type[Model], path: Path) -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        faults = [
-            ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
-            for fault in error.errors()[:3]
-        ]
-        raise ValueError(f"{path} is malformed: {'; '.join(faults)}") from error
+        raise ValueError(f"{path} is malformed: {describe_invalid(error)}") from error
 
 
 def _read_bytes(source: Path, name: str) -> bytes:

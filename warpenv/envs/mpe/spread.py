@@ -11,6 +11,8 @@ from warpenv.envs.mpe.particles import FIELDS, Particles, Share, draw_bodies, pa
 
 
 class MpeSpread(Particles):
+    """The group `agents` shares a reward for being near every landmark."""
+
     num_agents: Size = 3  # and as many landmarks
     local_ratio: Share = 0.5
     agent_radius: PositiveFloat = 0.15

@@ -11,6 +11,8 @@ from warpenv.envs.mpe.particles import FIELDS, Particles, draw_bodies, pairs
 
 
 class MpeTag(Particles):
+    """The group `adversaries` is rewarded for touching the group `agents`."""
+
     num_adversaries: Size = 3
     num_good: Size = 1
     num_obstacles: Compiled[int] = Field(2, ge=0)

@@ -27,6 +27,7 @@ class Board:
 
     @classmethod
     def from_grids(cls, walls: NDArray, hill_ids: NDArray) -> "Board":
+        """From two (rows, cols) grids, with 0 for no hill. Raises ValueError if the board is too large."""
         if walls.ndim != 2 or walls.shape != hill_ids.shape:
             raise ValueError(f"walls {walls.shape} and hills {hill_ids.shape} must be grids of one size")
         _check_size(*walls.shape)
@@ -38,15 +39,16 @@ class Board:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
         return self.walls.shape[0], self.walls.shape[1]
 
     def neighbours(self) -> NDArray[np.int64]:
         """`(cells, directions)`: the cell one step away, or -1 for a wall or the edge."""
         rows, cols = self.shape
-        free = np.pad(
-            np.where(self.walls, -1, np.arange(rows * cols).reshape(rows, cols)), 1, constant_values=-1
-        )
-        return np.column_stack([free[1 + r :, 1 + c :][:rows, :cols].ravel() for r, c in DIRECTIONS.values()])
+        cells = np.where(self.walls, -1, np.arange(rows * cols).reshape(rows, cols))
+        framed = np.pad(cells, 1, constant_values=-1)
+        shifted = [framed[1 + down :, 1 + right :][:rows, :cols] for down, right in DIRECTIONS.values()]
+        return np.column_stack([grid.ravel() for grid in shifted])
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Waves:
 
 @dataclass(frozen=True)
 class Map:
+    """All that a map string holds."""
+
     board: Board
     starts: NDArray[np.int64]  # (player, row and column)
     powerups: Waves | NDArray[np.int64]  # or a list (spawns, round and row and column)
@@ -88,6 +92,7 @@ def parse_board(map_string: str) -> Board:
 
 
 def parse_map(map_string: str) -> Map:
+    """The map that a map string describes. Raises ValueError, naming the field, if it is malformed."""
     board, fields = parse_board(map_string), _fields(map_string)
     numbers = [number for field in fields[1:3] for number in _integers(field, "a start", 2)]
     starts = _cells(numbers, board.shape, "a start")
@@ -157,6 +162,7 @@ def _cells(numbers: list[int], shape: tuple[int, int], what: str) -> NDArray[np.
 
 
 def check_on_board(cells: NDArray, shape: tuple[int, int], what: str) -> None:
+    """Raise ValueError, naming `what`, unless every (…, row and column) of `cells` is within `shape`."""
     outside = ((cells < 0) | (cells >= shape)).any(axis=-1)
     if outside.any():
         raise ValueError(f"{what} is at {cells[outside][0].tolist()}, off the {shape[0]}×{shape[1]} board")

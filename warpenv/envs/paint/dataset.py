@@ -25,12 +25,16 @@ LOG_SUFFIXES = (".json", ".gz")
 
 @dataclass
 class Summary:
+    """What `tokenize_logs` wrote, and what it left out."""
+
     matches: int = 0
     frames: int = 0
     skipped: dict[str, str] = field(default_factory=dict)  # a log's path, and what is wrong with it
 
 
-class _Record(NamedTuple):
+class _Spooled(NamedTuple):
+    """A match, while it waits on disk."""
+
     number: int
     name: str
     reason: str
@@ -43,10 +47,14 @@ def find_logs(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """The files among `paths` and the logs below the folders, each once."""
     logs: dict[Path, Path] = {}
     for path in map(Path, paths):
-        below = sorted(file for file in path.rglob("*") if file.suffix.lower() in LOG_SUFFIXES)
-        for log in (file for file in below if not file.is_dir()) if path.is_dir() else [path]:
+        for log in _logs_below(path) if path.is_dir() else [path]:
             logs.setdefault(Path(os.path.realpath(log)), log)
     return list(logs.values())
+
+
+def _logs_below(folder: Path) -> list[Path]:
+    named_as_logs = (path for path in folder.rglob("*") if path.suffix.lower() in LOG_SUFFIXES)
+    return sorted(path for path in named_as_logs if not path.is_dir())
 
 
 def tokenize_logs(
@@ -59,7 +67,10 @@ def tokenize_logs(
     progress: bool = False,
     on_skip: Callable[[Path, str], None] | None = None,
 ) -> Summary:
-    """Write the frames of every usable log in `paths` (files or folders) to `out`, and list the others."""
+    """Write the frames of every usable log in `paths` (files or folders) to `out`, and list the others.
+
+    docs/envs/paint.md describes the arrays. Raises ValueError, and writes nothing, if no log is usable.
+    """
     chosen = get_layout(layout)
     logs = find_logs([paths] if isinstance(paths, str | os.PathLike) else paths)
     if Path(out).suffix.lower() != ".npz":
@@ -79,7 +90,7 @@ def tokenize_logs(
                     on_skip(log, str(error))
                 continue
             pickle.dump(
-                _Record(summary.matches, str(log), match.reason[:32], label, match.frames, sparse), spool
+                _Spooled(summary.matches, str(log), match.reason[:32], label, match.frames, sparse), spool
             )
             summary.matches += 1
             summary.frames += match.frames
@@ -89,22 +100,22 @@ def tokenize_logs(
 
         schema, table = chosen.tokens, (summary.frames, chosen.tokens.size)
         name_type = f"<U{max(len(str(log)) for log in logs)}"
-        columns: dict[str, tuple[DTypeLike, tuple[int, ...], Callable[[_Record], Any]]] = {
-            "tokens": (np.int32, table, lambda record: record.sparse.expand()),
-            "labels": (np.float32, table[:1], lambda record: np.full(record.frames, record.label)),
-            "match": (np.int32, table[:1], lambda record: np.full(record.frames, record.number)),
-            "finished": (np.bool_, table[:1], lambda record: np.arange(record.frames) == record.frames - 1),
-            "names": (name_type, (summary.matches,), lambda record: [record.name]),
-            "reasons": ("<U32", (summary.matches,), lambda record: [record.reason]),
+        columns: dict[str, tuple[DTypeLike, tuple[int, ...], Callable[[_Spooled], Any]]] = {
+            "tokens": (np.int32, table, lambda kept: kept.sparse.expand()),
+            "labels": (np.float32, table[:1], lambda kept: np.full(kept.frames, kept.label)),
+            "match": (np.int32, table[:1], lambda kept: np.full(kept.frames, kept.number)),
+            "finished": (np.bool_, table[:1], lambda kept: np.arange(kept.frames) == kept.frames - 1),
+            "names": (name_type, (summary.matches,), lambda kept: [kept.name]),
+            "reasons": ("<U32", (summary.matches,), lambda kept: [kept.reason]),
         }
         if flip:
-            columns["flipped_tokens"] = (np.int32, table, lambda record: schema.flip(record.sparse.expand()))
+            columns["flipped_tokens"] = (np.int32, table, lambda kept: schema.flip(kept.sparse.expand()))
         compression = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         with zipfile.ZipFile(partial, "w", compression, compresslevel=1) as archive:
             for name, (dtype, shape, rows_of) in columns.items():
-                records = _records(spool, summary.matches)
+                spooled = _read_spool(spool, summary.matches)
                 quiet = not progress or shape != table
-                shown = tqdm(records, f"writing {name}", summary.matches, unit="log", disable=quiet)
+                shown = tqdm(spooled, f"writing {name}", summary.matches, unit="log", disable=quiet)
                 _write_array(archive, name, np.dtype(dtype), shape, map(rows_of, shown))
             about = {"version": FORMAT_VERSION, "layout": layout, "schema": to_json(schema)}
             for name, value in about.items():
@@ -112,7 +123,7 @@ def tokenize_logs(
     return summary
 
 
-def _records(spool: IO[bytes], count: int) -> Iterator[_Record]:
+def _read_spool(spool: IO[bytes], count: int) -> Iterator[_Spooled]:
     """Read back what this call pickled into its own nameless file."""
     spool.seek(0)
     return (pickle.load(spool) for _ in range(count))

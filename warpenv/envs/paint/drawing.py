@@ -32,7 +32,9 @@ def draw(board: Board, data: Mapping[str, np.ndarray]) -> np.ndarray:
         stamp((board.hills > 0) & (holder == sign), np.maximum(x, y) > 0.4, ink)
     cell = np.arange(board.walls.size)
     for player, ink in enumerate(_PLAYERS):
-        stamp(grid(data["beacon_bits"][player][cell // 32] >> cell % 32 & 1) == 1, x + y < 0.45, ink / 2)
+        word, bit = np.divmod(cell, 32)
+        has_beacon = (data["beacon_bits"][player][word] >> bit) & 1
+        stamp(grid(has_beacon == 1), x + y < 0.45, ink / 2)
     stamp(grid(data["powerup"]), (np.minimum(x, y) < 0.08) & (np.maximum(x, y) < 0.25), _POWERUP)
     for player, ink in enumerate(_PLAYERS):
         stamp(grid(cell == data["position"][player]), np.hypot(x, y) < 0.36, (0, 0, 0))

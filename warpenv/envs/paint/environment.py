@@ -1,6 +1,8 @@
 """The `paint` environment: its settings, and the tables that cuda_src/paint.cu plays by."""
 
+import math
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from warpenv import Compiled, Constant, Environment, Group, Parameter, Scratch, Spec, State
+from warpenv.envs.paint.actions import FORFEIT, MAX_BID
 from warpenv.envs.paint.board import (
     BASE_STAMINA,
     MAX_HILLS,
@@ -19,20 +22,32 @@ from warpenv.envs.paint.board import (
     Waves,
     parse_map,
 )
-from warpenv.envs.paint.layouts import CELL_STRIDES, COMPACT_MAX_STAMINA, Layout, LayoutName, get_layout
+from warpenv.envs.paint.layouts import CELL_STRIDES, COMPACT_MAX_STAMINA, LayoutName, TokenLayout, get_layout
 from warpenv.envs.paint.maps import MAPS
 from warpenv.schema import Discrete
 
 if TYPE_CHECKING:
     from warpenv.policies import FixedPolicy
 
-# The first branch's choices. PAINT, MOVE and ERASE are each followed by one choice for each direction.
-END_TURN, PAINT, MOVE, ERASE, TRAVEL, PLACE_BEACON, FORFEIT = 0, 1, 5, 9, 13, 14, 15
-MAX_BID = 100
-
-_RULE_NAMES = ("erase_cost", "decay_start", "decay_interval", "decay_step", "beacons_allowed")
-_RULES = {"final": (40, 1200, 200, 3, 1), "early": (50, 1001, 100, 1, 0)}
+_RULES = {
+    "final": {
+        "erase_cost": 40,
+        "decay_start": 1200,
+        "decay_interval": 200,
+        "decay_step": 3,
+        "beacons_allowed": 1,
+    },
+    "early": {
+        "erase_cost": 50,
+        "decay_start": 1001,
+        "decay_interval": 100,
+        "decay_step": 1,
+        "beacons_allowed": 0,
+    },
+}
 ENDINGS = ("domination", "collision", "stamina_loss", "tiebreak", "invalid_turn")
+WINNING_SHARE = 0.75  # of the hills
+SPAWN_BLOCK = 1024  # the list of power-ups is padded to a multiple of this, so that most maps share a kernel
 
 
 class Paint(Environment):
@@ -42,9 +57,7 @@ class Paint(Environment):
     rules: Literal["final", "early"] = "final"
     layout: LayoutName = "compact"
     max_turns: Annotated[int, Field(ge=1, le=MAX_TURNS)] = MAX_TURNS
-    hill_cell_reward: Annotated[float, Field(ge=0, le=1)] = (
-        0  # paid for a cell of lead; taken back at the end
-    )
+    hill_cell_reward: Annotated[float, Field(ge=0, le=1)] = 0  # for a cell of lead; taken back at the end
     masked: Compiled[bool] = True  # False: any entry may be tried, and an illegal one loses
 
     @field_validator("map")
@@ -56,7 +69,8 @@ class Paint(Environment):
             raise ValueError(f"expected a map string, or one of {', '.join(MAPS)}")
         return text
 
-    def parsed(self) -> tuple[Map, Layout]:
+    def parsed(self) -> tuple[Map, TokenLayout]:
+        """What the settings `map` and `layout` stand for."""
         game_map = parse_map(MAPS.get(self.map, self.map))
         return game_map, get_layout(self.layout, game_map.board)
 
@@ -64,7 +78,7 @@ class Paint(Environment):
         game_map, layout = self.parsed()
         board = game_map.board
         (rows, cols), hills = board.shape, len(board.hill_ids)
-        most_stamina = BASE_STAMINA + STAMINA_PER_HILL * -(-3 * hills // 4)
+        most_stamina = BASE_STAMINA + STAMINA_PER_HILL * math.ceil(WINNING_SHARE * hills)
         if self.layout == "compact" and most_stamina > COMPACT_MAX_STAMINA:
             raise ValueError(
                 f"with {hills} hills, stamina can reach {most_stamina}, but the compact layout holds "
@@ -84,13 +98,13 @@ class Paint(Environment):
             "wave_interval": waves.interval,
             "wave_count": waves.count,
             "num_wave_pairs": len(wave_pairs),
-            **dict(zip(_RULE_NAMES, _RULES[self.rules], strict=True)),
+            **_RULES[self.rules],
         }
         sizes = {
             "area": area,
             "grid_area": len(empty_code),
             "hill_slots": slots,
-            "beacon_words": -(-area // 32),
+            "beacon_words": math.ceil(area / 32),
             "compact": self.layout == "compact",
             "base_stamina": BASE_STAMINA,
             "stamina_per_hill": STAMINA_PER_HILL,
@@ -108,16 +122,14 @@ class Paint(Environment):
             "empty_index": layout.cell_index[empty_code],
             "cell_index": layout.cell_index,
             "wave_pairs": _padded(wave_pairs, area + 2),
-            "spawns": _padded(spawns, -(-len(spawns) // 1024) * 1024),
+            "spawns": _padded(spawns, math.ceil(len(spawns) / SPAWN_BLOCK) * SPAWN_BLOCK),
         }
         fields: dict[str, Any] = {
             **{name: Constant(int, value=value) for name, value in numbers.items()},
             **{name: Constant(np.int16, value=table) for name, table in tables.items()},
             "paint": State(np.int8, "area"),
             "powerup": State(bool, "area"),
-            "beacon_bits": State(
-                int, 2, "beacon_words"
-            ),  # a bit for each cell, so that they are quick to list
+            "beacon_bits": State(int, 2, "beacon_words"),  # a bit for each cell, which is quick to list
             "holder": State(int, "hill_slots"),
             "position": State(int, 2),
             "stamina": State(int, 2),
@@ -151,7 +163,10 @@ class Paint(Environment):
         from warpenv.envs.paint.greedy import greedy_policy
         from warpenv.policies import FixedPolicy
 
-        return {"greedy": FixedPolicy(greedy_policy)} if self.masked else {}
+        if not self.masked:
+            return {}
+        game_map, layout = self.parsed()
+        return {"greedy": FixedPolicy(partial(greedy_policy, board=game_map.board, layout=layout))}
 
 
 def _padded(table: NDArray, length: int) -> NDArray:

@@ -6,25 +6,25 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import shortest_path
 from torch import Tensor, nn
 
+from warpenv import Simulator, Step
+from warpenv.envs.paint.actions import END_TURN, ERASE, FORFEIT, MOVE, PAINT, TRAVEL
 from warpenv.envs.paint.board import Board
-from warpenv.envs.paint.environment import END_TURN, ERASE, FORFEIT, MOVE, PAINT, TRAVEL, Paint
-from warpenv.envs.paint.layouts import CELL, Layout
+from warpenv.envs.paint.layouts import CELL, TokenLayout
 from warpenv.policies import Policy
 from warpenv.schema import views
-from warpenv.sim.inputs import ActionDict
-from warpenv.sim.simulator import Simulator
-from warpenv.sim.step import Step
 
-_FAR = 10_000
+_FAR = 10_000  # steps: the distance of what cannot be reached
+_SPARE_STAMINA = 50
+# The score of each kind of entry. The player makes the allowed one that scores highest.
+_WIN, _PAINT_HILL, _WALK, _PAINT_ANY, _END_TURN = 5, 4, 2, 1, 0
+_POINTLESS, _LOSE, _UNUSED, _TRAVEL = -1, -2, -3, -4
 
 
-def greedy_policy(sim: Simulator) -> Policy:
-    """Both players of a `paint` simulator, played greedily."""
-    assert isinstance(sim.env, Paint)
-    game_map, layout = sim.env.parsed()
-    player = GreedyPlayer(game_map.board, layout).to(sim.device)
+def greedy_policy(sim: Simulator, board: Board, layout: TokenLayout) -> Policy:
+    """Both players of a `paint` simulator with this board and layout, played greedily."""
+    player = GreedyPlayer(board, layout).to(sim.device)
 
-    def play(step: Step) -> ActionDict:
+    def play(step: Step) -> dict[str, Tensor]:
         actions = player(step.obs["players"].flatten(0, 1), step.action_mask["players"].flatten(0, 1))
         return {"players": actions.view(sim.num_envs, 2, -1)}
 
@@ -41,14 +41,14 @@ class GreedyPlayer(nn.Module):
     5. end the turn.
     """
 
-    neighbour: Tensor
-    goals: Tensor
-    distance: Tensor
-    is_hill: Tensor
-    spot: Tensor
-    owner: Tensor
+    neighbour: Tensor  # (cells, directions): the cell one step away, or -1
+    goals: Tensor  # the cells that it walks to
+    distance: Tensor  # (cells, goals)
+    is_hill: Tensor  # (cells,)
+    spot: Tensor  # (cells,): each one's place in the layout's grid
+    owner: Tensor  # by token: +1 for a cell of its own, -1 for the opponent's
 
-    def __init__(self, board: Board, layout: Layout) -> None:
+    def __init__(self, board: Board, layout: TokenLayout) -> None:
         super().__init__()
         self.tokens, self.cols = layout.tokens, board.shape[1]
         neighbour = board.neighbours()
@@ -65,7 +65,7 @@ class GreedyPlayer(nn.Module):
         tables = {
             "neighbour": neighbour,
             "goals": goals,
-            "distance": np.ascontiguousarray(distance.T.clip(max=_FAR), np.float32),  # (cells, goals)
+            "distance": np.ascontiguousarray(distance.T.clip(max=_FAR), np.float32),
             "is_hill": (board.hills > 0).ravel(),
             "spot": row * layout.grid[1] + col,
             "owner": np.sign(owner).astype(np.int8),
@@ -76,27 +76,31 @@ class GreedyPlayer(nn.Module):
     def forward(self, observation: Tensor, mask: Tensor) -> Tensor:
         """Actions `(players, 3)` for tokens `(players, size)` and masks `(players, choices)`."""
         seen = views(self.tokens, observation)
-        me, opponent = (
-            seen[name].long() - self.tokens.offset(name) for name in ("my_position", "opponent_position")
-        )
         owner = self.owner[seen["cells"].flatten(1)[:, self.spot]]  # (players, cells)
-        near = self.neighbour[me[:, 0] * self.cols + me[:, 1]].clamp(
-            min=0
-        )  # the mask rules out those clamped
-        near_owner, meets = owner.gather(1, near), near == (opponent[:, :1] * self.cols + opponent[:, 1:])
+        # These are (players, directions). The mask rules out the directions that are clamped.
+        near = self.neighbour[self._cell_at(seen, "my_position")].clamp(min=0)
+        near_owner = owner.gather(1, near)
+        meets_opponent = near == self._cell_at(seen, "opponent_position")[:, None]
         wanted = owner[:, None, self.goals] <= 0
         distance = torch.where(wanted, self.distance[near], _FAR).amin(-1)
-        rich = seen["my_stamina"][:, None] > int(self.tokens.encode_segment("my_stamina", 50))
-        moved = mask[:, END_TURN, None]
 
-        score = torch.full((len(mask), FORFEIT), -3.0, device=mask.device)
-        score[:, END_TURN] = 0
-        score[:, PAINT:MOVE] = torch.where(
-            near_owner == 0, torch.where(self.is_hill[near], 4, 2 * rich - 1), -1
-        )
-        walk = torch.where(moved, -1, 2 + 1 / (2 + distance))
-        score[:, MOVE:ERASE] = torch.where(meets, torch.where(near_owner < 0, -2, 5), walk)
-        score[:, TRAVEL] = -4
+        rich = seen["my_stamina"][:, None] > int(self.tokens.encode_segment("my_stamina", _SPARE_STAMINA))
+        paint_floor = torch.where(rich, _PAINT_ANY, _POINTLESS)
+        paint_free_cell = torch.where(self.is_hill[near], _PAINT_HILL, paint_floor)
+        has_moved = mask[:, END_TURN, None]
+        walk = torch.where(has_moved, _POINTLESS, _WALK + 1 / (2 + distance))  # the nearer, the better
+        collide = torch.where(near_owner < 0, _LOSE, _WIN)
+
+        score = torch.full((len(mask), FORFEIT), float(_UNUSED), device=mask.device)
+        score[:, END_TURN] = _END_TURN
+        score[:, PAINT:MOVE] = torch.where(near_owner == 0, paint_free_cell, _POINTLESS)
+        score[:, MOVE:ERASE] = torch.where(meets_opponent, collide, walk)
+        score[:, TRAVEL] = _TRAVEL
         entry = score.masked_fill(~mask[:, :FORFEIT], -torch.inf).argmax(1)
         target = mask[:, FORFEIT : FORFEIT + len(self.spot)].int().argmax(1)
         return torch.stack([entry, target, torch.zeros_like(entry)], 1)
+
+    def _cell_at(self, seen: dict[str, Tensor], segment: str) -> Tensor:
+        """(players,): the cell that a segment's row and column name."""
+        row, col = (seen[segment].long() - self.tokens.offset(segment)).unbind(1)
+        return row * self.cols + col

@@ -57,13 +57,16 @@ _COMPACT_CELL = Alphabet(
 
 
 @dataclass(frozen=True)
-class Layout:
+class TokenLayout:
+    """The tokens that a player sees, and how a cell's code becomes one of them."""
+
     name: LayoutName
     tokens: Tokens
     cell_index: NDArray[np.int64]  # by code: the place in the alphabet of the segment "cells"
 
     @property
     def grid(self) -> tuple[int, ...]:
+        """The rows and columns of the segment "cells"."""
         return self.tokens.segment("cells").shape
 
     def empty_codes(self, board: Board) -> NDArray[np.int64]:
@@ -80,7 +83,7 @@ class Layout:
         return CELL.index({"place": place, "powerup": 0, "beacon": 0, "paint": 0})
 
 
-def get_layout(name: str, board: Board | None = None) -> Layout:
+def get_layout(name: str, board: Board | None = None) -> TokenLayout:
     """A layout by name. `fitted` is `full` cut to the size of `board`."""
     if name == "compact":
         return _compact()
@@ -108,7 +111,7 @@ def _header(stamina: Numbers, side: int) -> dict[str, Segment | Alphabet]:
 
 
 @cache
-def _compact() -> Layout:
+def _compact() -> TokenLayout:
     cell = CELL.value(np.arange(len(CELL)))
     free = ~np.isin(cell["place"], ["outside", "wall"])
     sign = np.where(cell["beacon"] != 0, cell["beacon"], cell["paint"])
@@ -121,11 +124,11 @@ def _compact() -> Layout:
     }
     header = _header(Numbers(0, COMPACT_MAX_STAMINA), COMPACT_SIDE)
     tokens = Tokens(header | {"cells": Segment(_COMPACT_CELL, (COMPACT_SIDE, COMPACT_SIDE))})
-    return Layout("compact", tokens, _COMPACT_CELL.index(values))
+    return TokenLayout("compact", tokens, _COMPACT_CELL.index(values))
 
 
 @cache
-def _complete(name: LayoutName, rows: int, cols: int, hills: int) -> Layout:
+def _complete(name: LayoutName, rows: int, cols: int, hills: int) -> TokenLayout:
     side = Alphabet("side", Numbers(-1, 1, signed=True))
     segments = _header(Numbers(-1, BASE_STAMINA + STAMINA_PER_HILL * hills), max(rows, cols)) | {
         "to_move": Segment(side),
@@ -133,4 +136,4 @@ def _complete(name: LayoutName, rows: int, cols: int, hills: int) -> Layout:
         "hill_holders": Segment(side, (hills,)),
         "cells": Segment(CELL, (rows, cols)),
     }
-    return Layout(name, Tokens(segments), np.arange(len(CELL)))
+    return TokenLayout(name, Tokens(segments), np.arange(len(CELL)))

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pydantic import AliasChoices, AliasGenerator, AliasPath, BaseModel, ConfigDict, Field, ValidationError
 
 from warpenv.envs.paint.board import MAX_LAYERS, MAX_TURNS, Board, check_on_board, parse_board
+from warpenv.errors import describe_invalid
 
 MAX_LOG_BYTES = 64 << 20  # unpacked; a game of full length takes under 1 MB, or 4 MB when indented
 _LABELS = {"PLAYER_1": 1.0, "PLAYER_2": 0.0, "TIE": 0.5}
@@ -26,7 +27,7 @@ _Stamina = Annotated[list[Annotated[int, Field(ge=-1, lt=2**31)]], Field(fail_fa
 _Positions = Annotated[list[tuple[_Integer, _Integer]], Field(fail_fast=True)]
 
 
-class Fields(BaseModel):
+class LogFields(BaseModel):
     """Fields of a log, at the top level or under `game_log`."""
 
     model_config = ConfigDict(
@@ -37,7 +38,7 @@ class Fields(BaseModel):
     )
 
 
-class _Log(Fields):
+class _Log(LogFields):
     p1_stamina: _Stamina
     p2_stamina: _Stamina
     p1_max_stamina: _Stamina
@@ -80,6 +81,7 @@ class Match:
 
     @property
     def frames(self) -> int:
+        """One more than the number of turns."""
         return self.stamina.shape[1]
 
     @property
@@ -93,20 +95,23 @@ class Match:
 
 
 LogSource = str | os.PathLike[str] | Mapping[str, Any]
-FieldsT = TypeVar("FieldsT", bound=Fields)
+FieldsT = TypeVar("FieldsT", bound=LogFields)
 
 
 def read_fields(model: type[FieldsT], log: LogSource) -> FieldsT:
+    """The fields of `model` from a log. Raises ValueError if one is missing or malformed."""
     try:
         if isinstance(log, Mapping):
             return model.model_validate(dict(log))
         return model.model_validate_json(read_text(Path(log)))
     except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        raise ValueError(f"{'.'.join(map(str, first['loc'])) or 'not a match log'}: {first['msg']}") from None
+        names_a_field = error.errors(include_input=False)[0]["loc"]
+        reasons = describe_invalid(error)
+        raise ValueError(reasons if names_a_field else f"not a match log: {reasons}") from None
 
 
 def read_text(path: Path) -> str:
+    """A plain or gzipped file's text. Raises ValueError if it is damaged, or too large for a log."""
     with path.open("rb") as file:
         try:
             with gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file as stream:
@@ -119,7 +124,10 @@ def read_text(path: Path) -> str:
 
 
 def read_match(log: LogSource | Match) -> Match:
-    """Read a log from a path (JSON, plain or gzipped) or from the parsed JSON."""
+    """Read a log from a path (JSON, plain or gzipped) or from the parsed JSON.
+
+    Raises ValueError for a log that is broken, and OSError for a file that cannot be read.
+    """
     if isinstance(log, Match):
         return log
     fields = read_fields(_Log, log)
@@ -163,9 +171,13 @@ def _first_mover(fields: _Log, frames: int) -> int | None:
     """`parity_playing` can be wrong on the last frame, so where that is frame 1, see who moved."""
     if frames == 1:
         return 0
-    if frames == 2 and (fields.p1_loc[0] != fields.p1_loc[1]) != (fields.p2_loc[0] != fields.p2_loc[1]):
-        return 1 if fields.p1_loc[0] != fields.p1_loc[1] else -1
-    return (fields.parity_playing[1] or None) if fields.parity_playing and fields.parity_playing[1:] else None
+    first_moved = fields.p1_loc[0] != fields.p1_loc[1]
+    second_moved = fields.p2_loc[0] != fields.p2_loc[1]
+    if frames == 2 and first_moved != second_moved:
+        return 1 if first_moved else -1
+    if fields.parity_playing is None or len(fields.parity_playing) < 2:
+        return None
+    return fields.parity_playing[1] or None
 
 
 def _flat(groups: Iterable[Iterable[int]]) -> NDArray[np.int64]:

@@ -8,10 +8,11 @@ import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-import warpenv
-from warpenv.envs.paint import environment as game
+from warpenv import Simulator, make
+from warpenv.envs.paint.actions import END_TURN, ERASE, FORFEIT, MAX_BID, MOVE, PAINT, TRAVEL
 from warpenv.envs.paint.board import DIRECTIONS, Map, Waves, format_map, parse_map
-from warpenv.envs.paint.logs import Fields, LogSource, Match, read_fields, read_match
+from warpenv.envs.paint.environment import ENDINGS, Paint
+from warpenv.envs.paint.logs import LogFields, LogSource, Match, read_fields, read_match
 
 _RULES_BY_MAJOR_VERSION = {"1": "early", "2": "final"}
 
@@ -29,12 +30,15 @@ class _Move(BaseModel):
     beacon_target: tuple[int, int] | None = None
 
 
-class _Turns(Fields):
-    p1_bid: Annotated[int, Field(ge=0, le=game.MAX_BID)]
-    p2_bid: Annotated[int, Field(ge=0, le=game.MAX_BID)]
+_Turn = list[_Paint | _Move] | _Paint | _Move | Literal["NONE"]
+
+
+class _Turns(LogFields):
+    p1_bid: Annotated[int, Field(ge=0, le=MAX_BID)]
+    p2_bid: Annotated[int, Field(ge=0, le=MAX_BID)]
     map_string: str | None = None
     engine_version: str | None = None
-    actions: list[list[_Paint | _Move] | _Paint | _Move | Literal["NONE"]]
+    actions: list[_Turn]
 
 
 class Replay(NamedTuple):
@@ -54,8 +58,8 @@ def replay(log: LogSource, rules: str | None = None, layout: str = "compact", de
     match, turns = read_match(log), read_fields(_Turns, log)
     if match.first_mover is None:
         raise ValueError("the log does not say who moved first: it needs parity_playing")
-    sim = warpenv.make(
-        "paint",
+    sim = make(
+        Paint,
         device=device,
         autoreset="disabled",
         map=_map_string(match, turns.map_string),
@@ -75,11 +79,10 @@ def replay(log: LogSource, rules: str | None = None, layout: str = "compact", de
     for turn in turns.actions[1:]:
         if over:
             break
-        entries = turn if isinstance(turn, list) else [] if turn == "NONE" else [turn]
-        over = any(play(action, action) for action in _actions(entries, sim, match))
+        over = any(play(action, action) for action in _actions(_entries(turn), sim, match))
         frames.append(step.obs["players"][0].clone())
     sim.check_errors()
-    reason = next((name.upper() for name in game.ENDINGS if step.episode[name].item()), None)
+    reason = next((name.upper() for name in ENDINGS if step.episode[name].item()), None)
     return Replay(torch.stack(frames).cpu().numpy(), int(step.episode["winner"]) if over else None, reason)
 
 
@@ -99,27 +102,32 @@ def _rules_of(match: Match, engine_version: str | None) -> str:
     return rules
 
 
-def _actions(
-    entries: list[_Paint | _Move], sim: "warpenv.Simulator", match: Match
-) -> Iterator[tuple[int, ...]]:
+def _entries(turn: _Turn) -> list[_Paint | _Move]:
+    if isinstance(turn, list):
+        return turn
+    return [] if turn == "NONE" else [turn]
+
+
+def _actions(entries: list[_Paint | _Move], sim: Simulator, match: Match) -> Iterator[tuple[int, ...]]:
     """Lazily, because a paint's direction depends on where the entries before it have led."""
     rows, cols = match.board.shape
     for entry in entries:
         if isinstance(entry, _Paint):
             row, col = divmod(int(sim.data["position"][0, int(sim.data["mover"])]), cols)
             offset, offsets = (entry.location[0] - row, entry.location[1] - col), list(DIRECTIONS.values())
-            yield game.PAINT + offsets.index(offset) if offset in offsets else game.FORFEIT, 0, 0, 0
+            choice = PAINT + offsets.index(offset) if offset in offsets else FORFEIT
+            yield choice, 0, 0, 0
         elif entry.move_type == "BEACON_TRAVEL":
             row, col = entry.beacon_target or (-1, -1)
             nowhere = sim.groups["players"].actions.branches[1] - 1
             target = row * cols + col if 0 <= row < rows and 0 <= col < cols else nowhere
-            yield game.TRAVEL, target, 0, int(entry.place_beacon)
+            yield TRAVEL, target, 0, int(entry.place_beacon)
         elif entry.direction in DIRECTIONS:
-            kind = game.ERASE if entry.move_type == "ERASE" else game.MOVE
+            kind = ERASE if entry.move_type == "ERASE" else MOVE
             yield kind + list(DIRECTIONS).index(str(entry.direction)), 0, 0, int(entry.place_beacon)
         else:
-            yield game.FORFEIT, 0, 0, 0
-    yield game.END_TURN, 0, 0, 0
+            yield FORFEIT, 0, 0, 0
+    yield END_TURN, 0, 0, 0
 
 
 def _map_string(match: Match, logged: str | None) -> str:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warpenv.envs.paint.layouts import CELL_STRIDES, Layout, get_layout
+from warpenv.envs.paint.layouts import CELL_STRIDES, TokenLayout, get_layout
 from warpenv.envs.paint.logs import LogSource, Match, Updates, read_match
 from warpenv.schema import Tokens
 
 
 class TokenizedMatch(NamedTuple):
+    """Every frame of a match, from one player's side."""
+
     tokens: NDArray[np.int32]  # (frames, size)
     labels: NDArray[np.float32]  # (frames,): player 1's result
     schema: Tokens
@@ -32,6 +34,7 @@ class SparseTokens:
     steps: Updates  # by how much a cell's token rises
 
     def expand(self) -> NDArray[np.int32]:
+        """All the tokens, (frames, size)."""
         frames, width = self.header.shape
         tokens = np.zeros((frames, width + len(self.empty)), np.int32)
         tokens[0, width:] = self.empty
@@ -44,7 +47,10 @@ class SparseTokens:
 
 
 def tokenize_match(log: LogSource | Match, layout: str = "compact") -> TokenizedMatch:
-    """Every frame of a log (a path, or the parsed JSON), with the match's result as its label."""
+    """Every frame of a log (a path, or the parsed JSON), with the match's result as its label.
+
+    Raises ValueError for a log that is broken, has no result or does not fit the layout.
+    """
     match = read_match(log)
     labels = np.full(match.frames, match.label, np.float32)
     chosen = get_layout(layout, match.board)
@@ -52,7 +58,10 @@ def tokenize_match(log: LogSource | Match, layout: str = "compact") -> Tokenized
 
 
 def tokenize_turn(log: LogSource | Match, turn: int, layout: str = "compact") -> NDArray[np.int32]:
-    """One frame, counted from the end if `turn` is negative. The match needs no result."""
+    """One frame's tokens, (size,), counted from the end if `turn` is negative. The match needs no result.
+
+    Raises ValueError for a log that is broken, or has no such turn.
+    """
     match = read_match(log)
     if not -match.frames <= operator.index(turn) < match.frames:
         raise ValueError(f"the match has turns 0 to {match.frames - 1}, got {turn}")
@@ -63,7 +72,8 @@ def tokenize_turn(log: LogSource | Match, turn: int, layout: str = "compact") ->
     return np.concatenate([sparse.header[turn], cells])
 
 
-def sparse_tokens(match: Match, layout: Layout) -> SparseTokens:
+def sparse_tokens(match: Match, layout: TokenLayout) -> SparseTokens:
+    """Player 1's view of a match. Raises ValueError if it does not fit the layout."""
     empty = layout.empty_codes(match.board).ravel()
     token_of_code = (layout.cell_index + layout.tokens.offset("cells")).astype(np.int32)
     # A code is a weighted sum of the cell's features, so their changes add up to its changes.
@@ -87,7 +97,7 @@ def _rises(updates: Updates, scale: int = 1) -> Updates:
     return Updates(frame, key, scale * (value - before))
 
 
-def _header(match: Match, layout: Layout) -> NDArray[np.int32]:
+def _header(match: Match, layout: TokenLayout) -> NDArray[np.int32]:
     turn = np.arange(match.frames)
     # The compact layout counts stamina left, and a dead player (-1) has none.
     stamina = np.maximum(match.stamina, 0) if layout.name == "compact" else match.stamina
@@ -103,7 +113,8 @@ def _header(match: Match, layout: Layout) -> NDArray[np.int32]:
         holders = np.zeros((match.frames, layout.tokens.segment("hill_holders").size), np.int64)
         holders[frame, hill] = rise
         values["hill_holders"] = holders.cumsum(axis=0)
-        values["to_move"] = match.first_mover * (1 - 2 * (turn % 2)) * (turn > 0)
+        values["to_move"] = np.where(turn % 2 == 0, match.first_mover, -match.first_mover)
+        values["to_move"][0] = 0  # before the bids
         values["moves"] = np.zeros_like(turn)
     try:
         parts = [

@@ -17,6 +17,8 @@ DRAWN = -1  # in place of a start that is not given
 
 
 class TagContinuous(Environment):
+    """The group `taggers` chases the group `runners`, who may leave the game once tagged."""
+
     num_taggers: Size = 1
     num_runners: Size = 10
     grid_length: PositiveFloat = 10.0

@@ -12,6 +12,8 @@ from warpenv.schema import Continuous, Discrete
 
 
 class TagGridWorld(Environment):
+    """The group `taggers` moves a cell a step, until one reaches the runner's cell."""
+
     num_taggers: Size = 10
     grid_length: Annotated[int, Field(ge=1, lt=2**15)] = 10  # squared distances fit 32 bits
     episode_length: PositiveInt = 100

@@ -6,20 +6,18 @@ from pathlib import Path
 
 import click
 
-from warpenv.cli import _options
-
 _DATE = click.DateTime(["%Y-%m-%d"])
 
 
-@click.command()
+@click.command("calibrate")
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), required=True, help="The file to write."
 )
 @click.option("--start-date", type=_DATE, metavar="YYYY-MM-DD", help="Day 0; by default 2020-03-22.")
 @click.option("--until", type=_DATE, metavar="YYYY-MM-DD", help="Hold back the data after this day.")
-@_options.as_json
-def command(
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+def calibrate_command(
     data: Path, out: Path, start_date: dt.datetime | None, until: dt.datetime | None, as_json: bool
 ) -> None:
     """Fit the COVID model to the record in DATA: a folder of the data files, or the ai-economist wheel.
@@ -32,9 +30,8 @@ def command(
     from warpenv.envs.covid.fit import calibrate, replay_errors
     from warpenv.envs.covid.record import DATA_FILES, NOTICE, is_data_source, read_record
 
-    if is_data_source(out) or out.resolve() in [
-        path.resolve() for path in (data, *(data / x for x in DATA_FILES))
-    ]:
+    data_paths = [data.resolve(), *((data / name).resolve() for name in DATA_FILES)]
+    if is_data_source(out) or out.resolve() in data_paths:
         raise click.BadParameter(f"{out} is a name for the data; give one like fit.json", param_hint="--out")
     record = read_record(data)
     start = start_date.date() if start_date else DEFAULT_START_DATE

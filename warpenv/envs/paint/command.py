@@ -1,4 +1,4 @@
-"""`warpenv tokenize`."""
+"""`warpenv tokenize`: turn match logs into a data set."""
 
 import dataclasses
 import json
@@ -8,10 +8,8 @@ from pathlib import Path
 import click
 from tqdm import tqdm
 
-from warpenv.cli import _options
 
-
-@click.command()
+@click.command("tokenize")
 @click.argument("logs", nargs=-1, required=True, type=click.Path(exists=True, readable=False, path_type=Path))
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The .npz file.")
 @click.option("--flip", is_flag=True, help="Also write player 2's view, as flipped_tokens.")
@@ -23,8 +21,8 @@ from warpenv.cli import _options
     help="compact: 971 tokens. full: also 32×32 boards, the side to move, hills and paint under beacons.",
 )
 @click.option("--compress", is_flag=True, help="Write a far smaller file, more slowly.")
-@_options.as_json
-def command(
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+def tokenize_command(
     logs: tuple[Path, ...], out: Path, flip: bool, layout: str, compress: bool, as_json: bool
 ) -> None:
     """Turn ByteFight match logs (files or folders) into tokens and labels.
