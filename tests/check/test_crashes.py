@@ -108,9 +108,9 @@ def test_the_reference_runs_in_the_callers_process():
 def test_the_comparison_with_a_device_is_isolated_too():
     def compared(fault):
         env = Deadly(fault=FAULTS.index(fault))
-        return Examination(env, env.full_spec(), 2, 4, 0, 0.3, None).gpu(device="cpu")
+        return Examination(env, env.full_spec(), 2, 4, 0, 0.3, None).compare_with("cpu")
 
-    assert compared("NONE") == [("passed", "335 replica-steps agree to 0, but for 0 on a threshold")]
+    assert compared("NONE") == "335 replica-steps agree to 0, but for 0 on a threshold"
     with pytest.raises(KernelError, match="in step 3, the rules crashed with SIGABRT"):
         compared("ASSERTION")
 

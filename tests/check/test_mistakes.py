@@ -142,6 +142,35 @@ def test_a_compile_error_names_the_line():
     assert "no member named ‘y’" in mistake.message.replace("'y'", "‘y’")
 
 
+@pytest.mark.parametrize(
+    ("preamble", "words"),
+    [
+        (
+            "int made = *(volatile int*)nullptr;",
+            "initialiser of a global variable, the rules crashed with SIGSEGV",
+        ),
+        ("int missing(); int made = missing();", "cannot be loaded: .*undefined symbol: .*missing"),
+    ],
+)
+def test_a_kernel_that_cannot_be_loaded_is_a_mistake(preamble, words):
+    (mistake,) = examine(tiny(preamble + "__device__ bool step(Env&, Team&) { return false; }")).findings
+    assert mistake.level == "mistake" and re.search(words, mistake.message)
+
+
+def test_races_are_sought_in_rules_with_virtual_calls_and_static_tables():
+    env = tiny(
+        """struct Rule { __device__ virtual int apply(int x) const { return x + 1; } };
+        __device__ bool step(Env& env, Team& team) {
+          team.each(2, [&](int i) { Rule rule; env.x += rule.apply(i); });
+          team.once([&] { if (env.t < 0) { static const int first = env.t; env.x = first; } });
+          return false;
+        }"""
+    )
+    report = examine(env, steps=2, skip=set(CHECKS) - {"races"})
+    assert not report.unfinished
+    assert "<code>:4:" in report.mistakes[0].message
+
+
 def warnings_about(step):
     findings = examine(tiny(step), steps=3, skip=set(CHECKS) - {"warnings"}).findings
     return [finding for finding in findings if finding.check == "warnings"]

@@ -1,6 +1,6 @@
 """Parts of an observation that the rules never write.
 
-A debug build under `Flag.MARKED` starts every observation at −0.0, which can be told from a written 0.
+With `mark_unwritten`, a debug build starts every observation at −0.0, which can be told from a written 0.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from warpenv import schema
-from warpenv.check.findings import Level
+from warpenv.check.findings import Result
 from warpenv.schema import Element
 
 _ALWAYS_WRITTEN = (
@@ -22,17 +22,19 @@ class Coverage:
 
     def __init__(self, element: Element, path: str, agents: int) -> None:
         self.element, self.path = element, path
-        self.written = np.zeros((agents, element.size), bool)
+        self.written = np.zeros((agents, element.size), bool)  # while the agent was alive
         self.lived = np.zeros(agents, bool)
 
     def add(self, batch: np.ndarray, alive: np.ndarray) -> None:
         """`batch` is (envs, agents, …) and `alive` is (envs, agents)."""
         values = batch.reshape(*alive.shape, -1)
-        written = (values != 0) | ~np.signbit(values) if values.dtype.kind == "f" else values != 0
+        written = values != 0
+        if values.dtype.kind == "f":
+            written |= ~np.signbit(values)  # 0.0 was written, and −0.0 was not
         self.written |= (written & alive[..., None]).any(0)
         self.lived |= alive.any(0)
 
-    def findings(self, rules: str) -> Iterator[tuple[Level, str]]:
+    def findings(self, rules: str) -> Iterator[Result]:
         """A part is excused if a comment in the `rules` says that it "stays zero"."""
         if not self.lived.any() or not self.element.size:
             return
@@ -57,14 +59,15 @@ def _children(element: Element, rows: np.ndarray, path: str) -> Iterator[tuple[E
             for name, own in element.slices.items():
                 yield element.children[name], rows[:, own], f"{path}.{name}"
         case schema.OrExclusive() | schema.OrInclusive():
-            for flag, (name, own) in enumerate(element.slices.items(), element.flags_offset):
-                yield element.children[name], rows[rows[:, flag] != 0, own], f"{path}.{name}"
+            for flag_column, (name, own) in enumerate(element.slices.items(), element.flags_offset):
+                chosen = rows[:, flag_column] != 0
+                yield element.children[name], rows[chosen, own], f"{path}.{name}"
         case schema.Array() | schema.Set():
             items = rows[:, : element.flags_offset].reshape(len(rows) * element.slots, element.element.size)
             yield element.element, items, f"{path}[]"
 
 
-def _gaps(element: Element, written: np.ndarray, path: str, excused: set[str]) -> Iterator[tuple[Level, str]]:
+def _gaps(element: Element, written: np.ndarray, path: str, excused: set[str]) -> Iterator[Result]:
     """`written` is (rows, the element's size). What may rightly be absent, and always was, is only advice."""
     name = path.rpartition(".")[2].rstrip("[]")
     if not element.size or name in excused:
@@ -97,5 +100,6 @@ def _listed(indices: np.ndarray) -> str:
 
 
 def coverage_of(observation: schema.Observation, path: str, agents: int) -> list[Coverage]:
+    """An empty Coverage for each tensor of a group's observation."""
     parts = observation if isinstance(observation, Mapping) else {"": observation}
     return [Coverage(part, f"{path}.{name}" if name else path, agents) for name, part in parts.items()]

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from warpenv.check.isolation import ChildDied
+from warpenv.check.isolation import ChildDied, Parent, run_isolated
 from warpenv.check.places import Place, locate
 from warpenv.declare.spec import Spec
-from warpenv.errors import KernelError
+from warpenv.errors import CompileError, KernelError
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.backends.caps import ToolError
 from warpenv.runtime.layout import Target
@@ -41,14 +41,30 @@ class _SymbolInfo(ctypes.Structure):
 
 
 class TimedKernel:
-    """A build for one CPU thread. A call that takes `seconds` of CPU time ends the process with SIGPROF."""
+    """A build for one CPU thread. A call that takes `seconds` of CPU time ends the process with SIGPROF.
+
+    Raises CompileError if the source cannot be compiled or loaded.
+    """
 
     target: Target = "cpu"
 
     def __init__(self, source: str, flags: Sequence[str], seconds: float) -> None:
         self.path: Path = compilers.host_library(source, flags)
-        self.library = ctypes.CDLL(str(self.path))
         self.seconds = seconds
+        try:
+            run_isolated(self._try_loading, seconds)
+        except ChildDied as death:
+            raise CompileError(f"in the initialiser of a global variable, {_cause(death, seconds)}") from None
+        self.library = ctypes.CDLL(str(self.path))
+
+    def _try_loading(self, parent: Parent) -> None:
+        """Loading runs the initialisers of the author's global variables."""
+        signal.setitimer(signal.ITIMER_PROF, self.seconds, SECONDS_BETWEEN_TRACES)
+        try:
+            ctypes.CDLL(str(self.path))
+        except OSError as error:  # such as a function that is declared and never defined
+            raise CompileError(f"the compiled kernel cannot be loaded: {error}") from None
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
     def run(self, data: bytes, outputs: bytes, call: bytes) -> None:
         """Launch the kernel. Only a child process may."""
@@ -77,7 +93,9 @@ def error_for(death: ChildDied, kernel: TimedKernel, spec: Spec) -> KernelError 
     for depth, place in enumerate(places[::-1][:MOST_LINES_QUOTED]):
         lines.append(f"  {'called from' if depth else 'at'} {place.quoted(spec)}")
     if not places:
-        lines.append("  no line of the rules was running; an earlier write through a pointer may be to blame")
+        lines.append(
+            "  the line is unknown: the build is optimised, or a stray write has damaged the process"
+        )
     return KernelError("\n".join(lines))
 
 
@@ -113,14 +131,15 @@ def _loop_or_crash(chains: list[list[Place]], spec: Spec) -> list[Place]:
     at_each_depth = map(set, zip(*chains, strict=False))
     shared = [places.pop() for places in takewhile(lambda places: len(places) == 1, at_each_depth)]
     depth = len(shared)
-    in_loop = {chain[depth] for chain in chains if len(chain) > depth}
+    if not chains or any(len(chain) == depth for chain in chains):  # all deeper calls have returned at times
+        return shared
 
     def likelihood(place: Place) -> tuple[bool, bool, int]:
         # Later is safer: g++ gives every load of a captured variable the line of its first use.
         words = re.findall(r"\w+", place.text(spec))
         return "while" in words, "for" in words, place.line
 
-    return [*shared, max(in_loop, key=likelihood)] if in_loop else shared
+    return [*shared, max((chain[depth] for chain in chains), key=likelihood)]
 
 
 def _start_of_library(address: int) -> int:

@@ -20,7 +20,8 @@ from warpenv.errors import CompileError, KernelError
 from warpenv.runtime.backends import compilers, devices
 from warpenv.runtime.backends.caps import ToolError
 from warpenv.runtime.codegen import source
-from warpenv.sim.simulator import Simulator
+from warpenv.runtime.layout import Layout
+from warpenv.sim.simulator import Autoreset, Simulator
 from warpenv.sim.snapshot import Snapshot
 
 _T = TypeVar("_T")
@@ -46,7 +47,7 @@ class Examination:
     _warned_about: set[Place] = field(default_factory=set, init=False)
 
     def faults(self) -> list[Result]:
-        return self._observe_play(behaviour.faults)
+        return self._play_debug_build(behaviour.faults)
 
     def warnings(self) -> list[Result]:
         warned = diagnostics.host_warnings(self.spec)
@@ -57,28 +58,28 @@ class Examination:
         return results
 
     def repeats(self) -> list[Result]:
-        alone = Simulator(self.env, 1, "cpu", debug=True)
+        alone = self._debug_simulator(1)
 
         def with_alone(sim: Simulator, play: RandomPlay) -> Iterable[Result]:
             with alone.diagnosing(kernel=self._kernel):
                 yield from behaviour.repeats(sim, alone, play)
 
-        return self._observe_play(with_alone)
+        return self._play_debug_build(with_alone)
 
     def numbers(self) -> list[Result]:
-        return self._observe_play(behaviour.numbers)
+        return self._play_debug_build(behaviour.numbers)
 
     def outputs(self) -> list[Result]:
-        return self._observe_play(behaviour.outputs)
+        return self._play_debug_build(behaviour.outputs)
 
     def resets(self) -> list[Result]:
-        return self._observe_play(behaviour.resets)
+        return self._play_debug_build(behaviour.resets)
 
     def observing(self) -> list[Result]:
-        return self._observe_play(behaviour.observing)
+        return self._play_debug_build(behaviour.observing)
 
     def order(self) -> list[Result]:
-        return [_ONE_THREAD] if self.spec.team_size == 1 else self._observe_play(behaviour.order)
+        return [_ONE_THREAD] if self.spec.team_size == 1 else self._play_debug_build(behaviour.order)
 
     def races(self) -> list[Result]:
         if self.spec.team_size == 1:
@@ -94,7 +95,7 @@ class Examination:
     def reference(self) -> list[Result]:
         if self.python_step is None:
             return [("skipped", "none was given")]
-        sim = Simulator(self.env, self.num_envs, "cpu", "disabled", debug=True)
+        sim = self._debug_simulator(self.num_envs, "disabled")
 
         def job(play: RandomPlay, parent: Parent) -> str:
             side = partial(expected_values, sim, parent.ask)
@@ -111,23 +112,27 @@ class Examination:
             return [("skipped", str(missing))]
         return list(diagnostics.nvcc_warnings(self.spec, self._warned_about))
 
-    def gpu(self, device: str = "cuda") -> list[Result]:
-        if device != "cpu" and (missing := devices.missing_for_gpu()):
+    def gpu(self) -> list[Result]:
+        if missing := devices.missing_for_gpu():
             return [("skipped", missing[0])]
+        return [("passed", self.compare_with("cuda"))]
+
+    def compare_with(self, device: str) -> str:
+        """How well `device` agrees with the optimised build for the CPU. Raises Mismatch if it does not."""
+        text = source.assemble(Layout(self.spec, "cpu"))
+        kernel = TimedKernel(text, compilers.HOST_OPTIMISED, self.call_timeout)
         cpu = Simulator(self.env, UNEVEN_BATCH, "cpu")
-        kernel = TimedKernel(source.assemble(cpu.layout), compilers.HOST_OPTIMISED, self.call_timeout)
 
         def job(play: RandomPlay, parent: Parent) -> str:
             def on_device(start: Snapshot, resetting: bool) -> Values:
-                advance(
-                    cpu, start, resetting
-                )  # an endless loop must show here first: a GPU cannot be stopped
+                # An endless loop must show on the CPU first, since a GPU cannot be stopped.
+                advance(cpu, start, resetting)
                 return parent.ask(start, resetting)
 
             return str(compare(cpu, on_device, play.num_steps, play.seed, announce=play.announce))
 
         with Simulator(self.env, UNEVEN_BATCH, device) as other:
-            return [("passed", self._isolated(cpu, kernel, job, partial(advance, other)))]
+            return self._isolated(cpu, kernel, job, partial(advance, other))
 
     def vectorising(self) -> list[Result]:
         try:
@@ -160,14 +165,18 @@ class Examination:
 
     @cached_property
     def _sim(self) -> Simulator:
-        return Simulator(self.env, self.num_envs, "cpu", debug=True)
+        return self._debug_simulator(self.num_envs)
 
     @cached_property
     def _kernel(self) -> TimedKernel:
-        text = source.assemble(self._sim.layout, debug=True)
+        text = source.assemble(Layout(self.spec, "cpu"), debug=True)
         return TimedKernel(text, crashes.DEBUG_FLAGS, self.call_timeout)
 
-    def _observe_play(self, check: Callable[[Simulator, RandomPlay], Iterable[Result]]) -> list[Result]:
+    def _debug_simulator(self, num_envs: int, autoreset: Autoreset = "same_step") -> Simulator:
+        self._kernel  # noqa: B018  (shows that the rules are safe to load)
+        return Simulator(self.env, num_envs, "cpu", autoreset, debug=True)
+
+    def _play_debug_build(self, check: Callable[[Simulator, RandomPlay], Iterable[Result]]) -> list[Result]:
         sim = self._sim
         return self._isolated(sim, self._kernel, lambda play, _: list(check(sim, play)))
 

@@ -73,12 +73,13 @@ class Parent:
 def run_isolated(
     job: Callable[[Parent], _T],
     blocked_seconds: float,
-    on_moment: Callable[[str], None],
+    on_moment: Callable[[str], None] = lambda moment: None,
     answer: Callable[..., Any] | None = None,
 ) -> _T:
     """What `job` returns or raises in a child process, which is gone by the time this ends in any way.
 
     Raises ChildDied on a signal or a call of `exit`. A child that waits for `blocked_seconds` gets SIGALRM.
+    `on_moment` gets what the job announces, and `answer` what it asks.
     """
     source = (CUDA_SRC / "warpenv/debug/last_words.cpp").read_text("utf-8")
     handlers = ctypes.CDLL(str(compilers.host_library(source, compilers.HOST_DEBUG)))

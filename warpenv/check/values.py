@@ -25,6 +25,7 @@ def flattened(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def outputs_of(step: Step) -> Values:
+    """Every tensor of a Step, under names such as `obs.runners`."""
     public = {each.name: getattr(step, each.name) for each in fields(step) if each.init}
     return {name: tensor.cpu() for name, tensor in flattened(public)}
 
@@ -43,13 +44,15 @@ def values_of(sim: Simulator, step: Step) -> Values:
 
 
 def declared(values: Values) -> Values:
+    """Without the framework's own arrays."""
     return {name: tensor for name, tensor in values.items() if not name.startswith("data._")}
 
 
 def first_place(name: str, where: Tensor) -> tuple[str, tuple[int, ...]]:
     """The first true entry of `where`, in words and as an index."""
-    replica, *rest = index = tuple(where.nonzero()[0].tolist())
-    return f"{name}{rest or ''} of replica {replica}", index
+    replica, *within = where.nonzero()[0].tolist()
+    subscript = str(within) if within else ""
+    return f"{name}{subscript} of replica {replica}", (replica, *within)
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,11 @@ class Difference:
 
     @classmethod
     def between(cls, first: Values, second: Values) -> "Difference":
+        """`first` must have every name of `second`, in the same shape."""
         return cls(first, second, {name: _errors(first[name], second[name]) for name in second})
 
     def by_replica(self) -> Tensor:
-        """Each replica's largest error."""
+        """`(envs,)`: each replica's largest error."""
         largest = [each.reshape(len(each), -1).amax(1) for each in self.errors.values() if each.numel()]
         return torch.stack(largest).amax(0)
 
@@ -85,7 +89,7 @@ def _errors(first: Tensor, second: Tensor) -> Tensor:
     same = (first == second) | (first.isnan() & second.isnan())
     if not first.is_floating_point():
         return torch.where(same, 0.0, torch.inf).double()
-    size = first.double().abs().nan_to_num(0, 0)
+    size = first.double().abs().nan_to_num(nan=0, posinf=0)
     scale = size.clamp(min=max(SMALLEST_SCALE, size.mean().item()))
     errors = (first.double() - second.double()).abs() / scale
-    return errors.nan_to_num(torch.inf, torch.inf).masked_fill(same, 0)
+    return errors.nan_to_num(nan=torch.inf, posinf=torch.inf).masked_fill(same, 0)

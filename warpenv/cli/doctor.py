@@ -8,7 +8,7 @@ import click
 from warpenv.cli import _options
 
 
-def _try(device: str) -> dict[str, Any]:
+def _try_stepping(device: str) -> dict[str, Any]:
     """Compile and step a built-in environment there."""
     from warpenv import make
     from warpenv.bench.runner import hardware
@@ -34,8 +34,8 @@ def command(as_json: bool) -> None:
 
     missing = devices.missing_for_gpu()
     back_ends: dict[str, dict[str, Any]] = {
-        "cpu": _try("cpu"),
-        "cuda": {"usable": False, "detail": "\n".join(missing)} if missing else _try("cuda"),
+        "cpu": _try_stepping("cpu"),
+        "cuda": {"usable": False, "detail": "\n".join(missing)} if missing else _try_stepping("cuda"),
     }
     if as_json:
         click.echo(json.dumps({**back_ends, "torch": torch.__version__, "cache": str(cache.folder())}))

@@ -131,6 +131,9 @@ WARPENV_ACCESS_HOOKS(1) WARPENV_ACCESS_HOOKS(2) WARPENV_ACCESS_HOOKS(4) WARPENV_
 WARPENV_HOOK void __tsan_read_range(void*, long) {}
 WARPENV_HOOK void __tsan_write_range(void*, long) {}
 WARPENV_HOOK void __tsan_init() {}
+WARPENV_HOOK void __tsan_vptr_update(void*, void*) {}  // an object with virtual functions is being made
+// The guard of a static local variable.
+WARPENV_HOOK char __tsan_atomic8_load(const volatile void* address, int) { return *(const volatile char*)address; }
 // What record_fault uses. One thread runs this build.
 WARPENV_HOOK bool __tsan_atomic32_compare_exchange_strong(volatile void* address, void* expected, unsigned value, int, int) {
   return __atomic_compare_exchange_n((unsigned*)address, (unsigned*)expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
