@@ -62,6 +62,12 @@ def test_seeds():
     assert (first == again).all() and not (first == other).all()
 
 
+def test_a_keyword_of_reset_takes_effect_or_is_refused():
+    assert (arena(seed=1).reset(seed=2) == arena(seed=2).reset(set_state=False)).all()
+    with pytest.raises(ValueError, match="options"):
+        arena().reset(options={"low": 0})
+
+
 def test_a_running_replica_cannot_be_skipped():
     env = arena()
     start = env.rand_action(env.reset()).set("_step", torch.arange(12) > 0)

@@ -137,7 +137,15 @@ class TorchRLEnv(SettingAttributes, EnvBase):
     def _set_seed(self, seed: int | None) -> None:
         self._seed = None if seed is None else seeding.checked(seed)
 
-    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDictBase:
+    def _reset(
+        self, tensordict: TensorDictBase | None = None, seed: int | None = None, **options: Any
+    ) -> TensorDictBase:
+        if not options.get("set_state"):
+            options.pop("set_state", None)  # TorchRL's own way of asking for an ordinary reset
+        if options:
+            raise ValueError(f"reset takes only a seed, got {list(options)}; set the state through sim.data")
+        if seed is not None:
+            self._set_seed(seed)
         mask = None if tensordict is None else tensordict.get("_reset", None)
         return self._restart(None if mask is None or mask.all() else mask)  # the first reset takes no mask
 
