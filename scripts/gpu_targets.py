@@ -12,6 +12,8 @@ CLASSIC, MPE = tuple(TASKS["gymnax"]), tuple(TASKS["jaxmarl"])
 HOST_TIMED = ("covid", "cartpole")
 TRAIN_BATCHES = (65536, 262144)
 WARPDRIVE_TAG = 2.9e6  # steps a second in WarpDrive's paper, with 2,000 replicas of 1,000 agents
+# The least speed of each of the schema suite's features, as a share of its baseline's.
+SCHEMA_SHARES = {"writer": 0.91, "stack=4": 0.5, "textures": 0.5, "flat encoder": 0.91}
 
 
 class Verdict(NamedTuple):
@@ -49,6 +51,10 @@ def judge(results: Results) -> Iterator[Verdict]:
         theirs = max(_rate(results.get(f"jax ppo {size}") or {}) or 0 for size in TRAIN_BATCHES)
         yield _at_least("training: million steps a second", 120, _ratio(ours, 1e6))
         yield _at_least("training: times a JAX PPO", 2, _ratio(ours, theirs))
+    if "schema" in results:
+        for feature, goal in SCHEMA_SHARES.items():
+            ratios = [row["ratio"] for row in _rows(results["schema"]) if row["case"].startswith(feature)]
+            yield _at_least(f"{feature}: share of its baseline's speed", goal, min(ratios, default=None))
 
 
 def _rows(report: Any) -> list[Row]:

@@ -51,6 +51,12 @@ def test_training_is_judged_on_its_defaults():
     assert verdicts("train", *rows, **peer) == [("150", True), ("1.5", False)]
 
 
+def test_a_schema_feature_is_judged_on_its_slowest_case():
+    ratios = {"writer: plain": 1.0, "writer: Or": 0.8, "stack=4: image": 0.6, "textures 84×84: RGB": 0.4}
+    rows = [{"case": case, "ratio": ratio} for case, ratio in ratios.items()]
+    assert verdicts("schema", *rows) == [("0.8", False), ("0.6", True), ("0.4", False), ("no figure", None)]
+
+
 def test_a_part_goes_on_past_failures_and_stops_at_its_deadline(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_checks, "PART_SECONDS", 2)
     jobs = {

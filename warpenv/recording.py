@@ -34,6 +34,7 @@ class Recording(Mapping[str, np.ndarray]):
         return len(self.arrays)
 
     def select(self, names: Iterable[str], replicas: Sequence[int]) -> "Recording":
+        """Only these names and replicas. Raises KeyError or ValueError for one that was not recorded."""
         columns = [self.replicas.index(replica) for replica in replicas]
         return Recording({name: self[name][:, columns] for name in names}, tuple(replicas))
 
@@ -69,6 +70,7 @@ class Recorder:
     """Keeps a row of each named series at every `capture`, on the device and without waiting for it.
 
     A name is that of a field in `sim.data`, or `reward.GROUP`, or `episode.METRIC` for a running total.
+    An unknown name or replica raises ValueError.
     """
 
     def __init__(self, sim: Simulator, names: Iterable[str], replicas: Sequence[int] | None = None) -> None:
@@ -111,7 +113,9 @@ class Recorder:
 def _sources(sim: Simulator) -> dict[str, Callable[[Step], torch.Tensor]]:
     """Each name that can be recorded, and how to get its `(envs, …)` tensor."""
     shared = sim.data.of_kind("constant")
-    views = {name: x.expand(sim.num_envs, *x.shape) if name in shared else x for name, x in sim.data.items()}
+    views = dict(sim.data.items())
+    for name in views.keys() & shared.keys():
+        views[name] = views[name].expand(sim.num_envs, *views[name].shape)
     sources: dict[str, Callable[..., torch.Tensor]] = {
         **{name: lambda step, view=view: view for name, view in views.items()},
         **{f"reward.{name}": lambda step, name=name: step.reward[name] for name in sim.groups},

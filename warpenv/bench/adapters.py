@@ -9,20 +9,20 @@ import torch
 from warpenv.adapters.group import GroupPolicy, GroupVectorEnv
 from warpenv.adapters.single import SingleEnv
 from warpenv.adapters.transfer import to_numpy, unbatch
-from warpenv.bench.interfaces import Driver, Tape, replay
+from warpenv.bench.driver import Driver, Tape, tape_player
 from warpenv.declare.environment import Environment
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 
 
-class _Cast:
+class _OtherGroups:
     """The largest group has the rows, and the other groups' policies read their actions off the tape."""
 
     def __init__(self, env: Environment) -> None:
         groups = env.declare().groups
-        self.group = max(groups, key=lambda name: groups[name].size)
+        self.learning_group = max(groups, key=lambda name: groups[name].size)
         self.now: ActionDict = {}
-        self.others = {name: self._reader(name) for name in groups if name != self.group}
+        self.policies = {name: self._reader(name) for name in groups if name != self.learning_group}
 
     def _reader(self, name: str) -> GroupPolicy:
         return lambda step: self.now[name]
@@ -32,7 +32,7 @@ class _Cast:
             self.now, own = entry
             return step(own)
 
-        return replay(play, [(actions, rows.from_simulator(actions)) for actions in tape])
+        return tape_player(play, [(actions, rows.from_simulator(actions)) for actions in tape])
 
 
 def _one_world(sim: Simulator, actions: ActionDict) -> ActionDict:
@@ -48,27 +48,28 @@ def _only_seed(seeds: np.ndarray) -> int:
 def group(
     env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray, tensors: bool = False
 ) -> Driver:
-    cast = _Cast(env)
-    envs = GroupVectorEnv(env, cast.group, cast.others, num_envs, tensors=tensors, device=device)
+    """A GroupVectorEnv over the largest group."""
+    others = _OtherGroups(env)
+    envs = GroupVectorEnv(
+        env, others.learning_group, others.policies, num_envs, tensors=tensors, device=device
+    )
     envs.reset(seed=seeds)
-    return Driver(envs.sim, lambda tape: cast.load(envs, envs.step, tape))
-
-
-def group_tensors(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
-    return group(env, num_envs, device, seeds, tensors=True)
+    return Driver(envs.sim, lambda tape: others.load(envs, envs.step, tape))
 
 
 def sb3(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    """An SB3VecEnv over the largest group."""
     from warpenv.adapters.sb3 import SB3VecEnv
 
-    cast = _Cast(env)
-    envs = SB3VecEnv(env, cast.group, cast.others, num_envs, device=device)
+    others = _OtherGroups(env)
+    envs = SB3VecEnv(env, others.learning_group, others.policies, num_envs, device=device)
     envs.seed(int(seeds[0]))
     envs.reset()
-    return Driver(envs.sim, lambda tape: cast.load(envs.rows, envs.step, tape))
+    return Driver(envs.sim, lambda tape: others.load(envs.rows, envs.step, tape))
 
 
 def single(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    """A SingleEnv that is reset when its episode ends. Raises ValueError for more than one replica."""
     world = SingleEnv(env, device=str(device))
     world.reset(seed=_only_seed(seeds))
 
@@ -83,10 +84,11 @@ def single(env: Environment, num_envs: int, device: torch.device, seeds: np.ndar
         result = world.step(action)
         return world.reset() if result[2] or result[3] else result
 
-    return Driver(world.sim, lambda tape: replay(step, list(map(shaped, tape))), "same_step")
+    return Driver(world.sim, lambda tape: tape_player(step, list(map(shaped, tape))), "same_step")
 
 
 def pettingzoo(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    """A ParallelEnv that is reset when no agent is left. Raises ValueError for more than one replica."""
     from warpenv.adapters.pettingzoo import ParallelEnv
 
     world = ParallelEnv(env, device=str(device))
@@ -103,10 +105,11 @@ def pettingzoo(env: Environment, num_envs: int, device: torch.device, seeds: np.
         result = world.step(actions)
         return result if world.agents else world.reset()
 
-    return Driver(world.sim, lambda tape: replay(step, list(map(shaped, tape))), "same_step")
+    return Driver(world.sim, lambda tape: tape_player(step, list(map(shaped, tape))), "same_step")
 
 
 def torchrl(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
+    """A TorchRLEnv, stepped as a collector steps it."""
     from warpenv.adapters.torchrl import TorchRLEnv
 
     envs = TorchRLEnv(env, num_envs, device=device)
@@ -118,4 +121,4 @@ def torchrl(env: Environment, num_envs: int, device: torch.device, seeds: np.nda
         result, state = envs.step_and_maybe_reset(state.update(actions))
         return result
 
-    return Driver(envs.sim, lambda tape: replay(step, list(map(envs.from_simulator, tape))), "same_step")
+    return Driver(envs.sim, lambda tape: tape_player(step, list(map(envs.from_simulator, tape))), "same_step")

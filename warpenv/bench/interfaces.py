@@ -1,30 +1,17 @@
 """The ways of stepping an environment that the benchmark times."""
 
-import pkgutil
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
 from warpenv.adapters.vector import VectorEnv
+from warpenv.bench import adapters
+from warpenv.bench.driver import Driver, Tape, tape_player
 from warpenv.declare.environment import Environment
-from warpenv.sim.inputs import ActionDict
-from warpenv.sim.simulator import Autoreset, Simulator
+from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
-
-Tape = Sequence[ActionDict]  # the actions of consecutive steps; the runner refills the same tensors
-
-
-@dataclass
-class Driver:
-    """An interface that has been reset. `load` is not timed, and returns the function that is."""
-
-    sim: Simulator
-    load: Callable[[Tape], Callable[[], object]]
-    autoreset: Autoreset | None = None  # the mode that the timed loop amounts to, where it resets by itself
 
 
 def _out(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
@@ -35,13 +22,13 @@ def _out(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarra
         for actions in tape:
             sim.step(actions, out=step)
 
-    return Driver(sim, lambda tape: lambda: play(tape))
+    return Driver(sim, lambda tape: partial(play, tape))
 
 
 def _new(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
     sim = Simulator(env, num_envs, device)
     sim.reset(seeds)
-    return Driver(sim, lambda tape: replay(sim.step, tape))
+    return Driver(sim, lambda tape: tape_player(sim.step, tape))
 
 
 def _graph(env: Environment, num_envs: int, device: torch.device, seeds: np.ndarray) -> Driver:
@@ -69,24 +56,8 @@ def _vector(
     envs = VectorEnv(env, num_envs, tensors=tensors, device=device)
     envs.reset(seed=seeds)
     return Driver(
-        envs.sim, lambda tape: replay(envs.step, [envs.from_simulator(actions) for actions in tape])
+        envs.sim, lambda tape: tape_player(envs.step, [envs.from_simulator(actions) for actions in tape])
     )
-
-
-def replay(step: Callable[[Any], object], tape: Sequence[Any]) -> Callable[[], object]:
-    """Steps through the tape, holding each result until the next has come, as a user's loop does."""
-
-    def play() -> object:
-        result = None
-        for actions in tape:
-            result = step(actions)
-        return result
-
-    return play
-
-
-def _adapter(name: str) -> Callable[..., Driver]:
-    return lambda *arguments: pkgutil.resolve_name(f"warpenv.bench.adapters:{name}")(*arguments)
 
 
 INTERFACES: dict[str, Callable[[Environment, int, torch.device, np.ndarray], Driver]] = {
@@ -95,14 +66,17 @@ INTERFACES: dict[str, Callable[[Environment, int, torch.device, np.ndarray], Dri
     "new": _new,
     "vector": _vector,
     "vector-tensors": partial(_vector, tensors=True),
-    "group-tensors": _adapter("group_tensors"),
-    **{name: _adapter(name) for name in ("group", "single", "pettingzoo", "sb3", "torchrl")},
+    "group": adapters.group,
+    "group-tensors": partial(adapters.group, tensors=True),
+    "single": adapters.single,
+    "pettingzoo": adapters.pettingzoo,
+    "sb3": adapters.sb3,
+    "torchrl": adapters.torchrl,
 }
 
 
 def default_interfaces(device: torch.device) -> list[str]:
-    return (
-        ["out", "graph", "new", "vector-tensors", "vector"]
-        if device.type == "cuda"
-        else ["out", "new", "vector"]
-    )
+    """Those that `warpenv bench` times when none is named."""
+    if device.type == "cuda":
+        return ["out", "graph", "new", "vector-tensors", "vector"]
+    return ["out", "new", "vector"]

@@ -18,7 +18,7 @@ from typing import Any
 TAPE, SHORTEST_TAPE, TAPE_ENV_STEPS = 64, 8, 2**24  # a tape is shorter where the batch is very large
 
 # An interface, its replicas, and a function that plays on and returns the steps that the mean replica took.
-Driver = tuple[str, int, Callable[[], float]]
+PeerDriver = tuple[str, int, Callable[[], float]]
 
 
 def tape_length(job: Job) -> int:
@@ -26,7 +26,7 @@ def tape_length(job: Job) -> int:
     return max(SHORTEST_TAPE, min(TAPE, TAPE_ENV_STEPS // job.num_envs))
 
 
-def gymnasium_drivers(job: Job) -> Iterator[Driver]:
+def gymnasium_drivers(job: Job) -> Iterator[PeerDriver]:
     """Gymnasium's own VectorEnv for the task, which resets in next-step mode."""
     import gymnasium
     import numpy
@@ -49,7 +49,7 @@ def gymnasium_drivers(job: Job) -> Iterator[Driver]:
     yield "python loop" if looped else "vector", job.num_envs, play
 
 
-def jax_drivers(job: Job, reset: Callable, step: Callable, sample: Callable) -> Iterator[Driver]:
+def jax_drivers(job: Job, reset: Callable, step: Callable, sample: Callable) -> Iterator[PeerDriver]:
     """From one replica's functions of a key. `step` gives the next state and all that a learner needs."""
     import jax
 
@@ -80,7 +80,8 @@ def jax_drivers(job: Job, reset: Callable, step: Callable, sample: Callable) -> 
     yield "scan", job.num_envs, player(lambda *given: jax.lax.scan(advance, *given), [tape], length)
 
 
-def gymnax_drivers(job: Job) -> Iterator[Driver]:
+def gymnax_drivers(job: Job) -> Iterator[PeerDriver]:
+    """Gymnax's version of the task, with its default parameters."""
     import gymnax
 
     env, parameters = gymnax.make(job.task)
@@ -94,7 +95,8 @@ def gymnax_drivers(job: Job) -> Iterator[Driver]:
     )
 
 
-def jaxmarl_drivers(job: Job) -> Iterator[Driver]:
+def jaxmarl_drivers(job: Job) -> Iterator[PeerDriver]:
+    """JaxMARL's version of the task, with its default settings."""
     import jax
     import jaxmarl
 
@@ -111,7 +113,7 @@ def jaxmarl_drivers(job: Job) -> Iterator[Driver]:
     return jax_drivers(job, lambda key: env.reset(key)[1], step, sample)
 
 
-def warp_drive_drivers(job: Job) -> Iterator[Driver]:
+def warp_drive_drivers(job: Job) -> Iterator[PeerDriver]:
     """Its CPU version has no batches, so one replica is timed. Steps get cheaper as runners leave."""
     module = {"TagContinuous": "tag_continuous", "TagGridWorld": "tag_gridworld"}[job.task]
     tag = getattr(importlib.import_module(f"example_envs.{module}.{module}"), job.task)
@@ -138,6 +140,7 @@ DRIVERS = {
 
 
 def steps_per_second(play: Callable[[], float], seconds: float) -> float:
+    """The mean replica's rate over about `seconds`, after warming up."""
     play()
     play()  # JAX may compile twice: a state's types settle after its first step
     began, steps, elapsed = time.perf_counter(), 0.0, 0.0

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from warpenv.bench.interfaces import INTERFACES, Driver
+from warpenv.bench.driver import Driver
+from warpenv.bench.interfaces import INTERFACES
 from warpenv.declare.environment import Environment
 from warpenv.runtime import seeding
 from warpenv.runtime.layout import nbytes

@@ -31,15 +31,15 @@ Work = Callable[[], Any]
 
 
 class Case(NamedTuple):
+    """A feature, and the plain way of doing the same work."""
+
     name: str
     ours: Work
     baseline_name: str
     baseline: Work
-    target: float  # the least speed, as a share of the baseline's
     overhead: Work | None = None  # what `ours` does besides, whose time is taken off
 
 
-_WITHIN_A_TENTH, _HALF = 1 / 1.1, 0.5
 _ROUNDS, _ROUND_SECONDS = 7, 0.03
 
 _RULES = """
@@ -91,7 +91,7 @@ _STACKED = (
 
 
 def run(device: str | torch.device, megabytes: float | None = None) -> list[dict[str, Any]]:
-    """A row for each case. `ratio` is our speed as a share of the baseline's, and should reach `target`.
+    """A row for each case. `ratio` is our speed as a share of the baseline's.
 
     Each case writes about `megabytes` a call: by default more than a device's caches hold.
     """
@@ -113,8 +113,6 @@ def _measure(case: Case, device: torch.device) -> dict[str, Any]:
         "baseline": case.baseline_name,
         "baseline_seconds": baseline,
         "ratio": baseline / seconds,
-        "target": case.target,
-        "met": baseline / seconds >= case.target,
     }
 
 
@@ -170,9 +168,7 @@ def _writers(device: torch.device, size: int) -> Iterator[Case]:
             baseline, expected = _stepper(Continuous(element.size), agents, by_hand, device, num_envs)
             if not torch.equal(written, expected):
                 raise WarpenvError(f"the {name} writer and its baseline wrote different observations")
-            yield Case(
-                f"writer: {name}, {agents} agents", ours, "stores at offsets", baseline, _WITHIN_A_TENTH
-            )
+            yield Case(f"writer: {name}, {agents} agents", ours, "stores at offsets", baseline)
 
 
 def _stacking(device: torch.device, size: int) -> Iterator[Case]:
@@ -181,7 +177,7 @@ def _stacking(device: torch.device, size: int) -> Iterator[Case]:
         ours, stacks = _stepper(element, agents, writes, device, num_envs, stack=4)
         unstacked, _ = _stepper(element, agents, writes, device, num_envs)
         copy = _copier(stacks.nbytes, device)
-        yield Case(f"stack=4: {name}", ours, "copy of the stacks", copy, _HALF, overhead=unstacked)
+        yield Case(f"stack=4: {name}", ours, "copy of the stacks", copy, overhead=unstacked)
 
 
 def _textures(device: torch.device, size: int) -> Iterator[Case]:
@@ -199,20 +195,17 @@ def _textures(device: torch.device, size: int) -> Iterator[Case]:
         images = convert(**options)
         ours = partial(convert, out=images, **options)
         copy = _copier((textures.nbytes + images.nbytes) // 2, device)
-        yield Case(f"textures 84×84: {name}", ours, "copy with the same traffic", copy, _HALF)
+        yield Case(f"textures 84×84: {name}", ours, "copy with the same traffic", copy)
 
 
 def _encoders(device: torch.device, size: int) -> Iterator[Case]:
     element, width = And({f"part{i}": _PLAIN for i in range(8)}), 256
     encoder = build_encoder(element, hidden=[width, width]).to(device)
-    mlp = nn.Sequential(nn.Linear(element.size, width), nn.ELU(), nn.Linear(width, width), nn.ELU()).to(
-        device
-    )
-    x = torch.randn(
-        min(max(1, size // (4 * width)), 65536 if device.type == "cuda" else 4096),
-        element.size,
-        device=device,
-    )
+    mlp = nn.Sequential(nn.Linear(element.size, width), nn.ELU(), nn.Linear(width, width), nn.ELU())
+    mlp.to(device)
+    most_rows = 65536 if device.type == "cuda" else 4096
+    rows = min(max(1, size // (4 * width)), most_rows)
+    x = torch.randn(rows, element.size, device=device)
 
     @torch.no_grad()
     def forward(network: nn.Module) -> None:
@@ -222,6 +215,4 @@ def _encoders(device: torch.device, size: int) -> Iterator[Case]:
         torch.autograd.grad(network(x).sum(), list(network.parameters()))
 
     for name, work in (("forward", forward), ("forward and backward", backward)):
-        yield Case(
-            f"flat encoder: {name}", partial(work, encoder), "plain MLP", partial(work, mlp), _WITHIN_A_TENTH
-        )
+        yield Case(f"flat encoder: {name}", partial(work, encoder), "plain MLP", partial(work, mlp))
