@@ -42,7 +42,7 @@ static Store pending;
 static const Env* env;    // null outside the rules
 static const Team* team;
 static char *function_frame, *item_frame;  // the stack below a frame belongs to it; null outside an item
-static uint64_t calls, items;
+static uint64_t num_calls, current_item;
 static const Random* item_rng;
 
 WARPENV_HOOK static void report(Kind kind, uint64_t earlier, uint64_t later) {
@@ -51,14 +51,23 @@ WARPENV_HOOK static void report(Kind kind, uint64_t earlier, uint64_t later) {
   if (races.count < MOST_RACES) races.found[races.count++] = {uint64_t(kind), earlier, later};
 }
 
+// Fibonacci hashing: the top bits of the product.
+WARPENV_HOOK static Cell& cell_for(char* address) { return cells[(uint64_t(address) * 0x9E3779B97F4A7C15) >> (64 - CELL_BITS)]; }
+
+// Notes an access by the current item, and reports any that conflicts with it.
 WARPENV_HOOK static void touch(char* address, uint64_t place, bool writes) {
-  Cell& cell = cells[uint64_t(address) * 0x9E3779B97F4A7C15 >> 64 - CELL_BITS];
-  uint64_t phase = calls << 32 | team->phase;
+  Cell& cell = cell_for(address);
+  const uint64_t phase = (num_calls << 32) | team->phase;
   if (cell.address != address || cell.phase != phase) cell = {address, phase};
-  if (cell.last_write.item && cell.last_write.item != items) report(writes ? WRITE_WRITE : READ_WRITE, cell.last_write.place, place);
-  if (cell.last_read.item && cell.last_read.item != items) cell.other_read = cell.last_read;
+
+  const bool another_wrote = cell.last_write.item && cell.last_write.item != current_item;
+  if (another_wrote) report(writes ? WRITE_WRITE : READ_WRITE, cell.last_write.place, place);
+  const bool another_read = cell.last_read.item && cell.last_read.item != current_item;
+  if (another_read) cell.other_read = cell.last_read;
   if (writes && cell.other_read.item) report(READ_WRITE, place, cell.other_read.place);
-  (writes ? cell.last_write : cell.last_read) = {items, place};
+
+  if (writes) cell.last_write = {current_item, place};
+  else cell.last_read = {current_item, place};
 }
 
 #define WARPENV_WITHIN(address, object) (uint64_t((address) - (char*)(object)) < sizeof *(object))
@@ -77,25 +86,45 @@ WARPENV_HOOK static void before_access(char* address, int size, bool writes, voi
   if (!env) return;
   if (pending.address) settle_store();
   if (!item_frame && (!writes || team->inside)) return;  // a phase's own bookkeeping
-  if (address > (char*)__builtin_frame_address(0) && address < (item_frame ? item_frame : function_frame)) return;
+  char* own_frame = item_frame ? item_frame : function_frame;
+  const bool is_local = address > (char*)__builtin_frame_address(0) && address < own_frame;
+  if (is_local) return;
   if (WARPENV_WITHIN(address, env) || WARPENV_WITHIN(address, team) || WARPENV_WITHIN(address, item_rng)) return;
   if (!writes) return touch(address, uint64_t(place), false);
   pending = {address, size, uint64_t(place)};
   memcpy(pending.before, address, size);
 }
 
+// Lives for one call of reset, step or observe.
 struct InFunction {
   WARPENV_HOOK InFunction(const Env& its_env, const Team& its_team, void* frame) {
-    env = &its_env, team = &its_team, function_frame = (char*)frame, ++calls;
+    env = &its_env;
+    team = &its_team;
+    function_frame = (char*)frame;
+    ++num_calls;
   }
-  WARPENV_HOOK ~InFunction() { settle_store(), env = nullptr; }
+  WARPENV_HOOK ~InFunction() {
+    settle_store();
+    env = nullptr;
+  }
 };
 
+// Lives for one item of a phase.
 struct InItem {
-  WARPENV_HOOK InItem(const Random& rng, void* frame) { settle_store(), item_frame = (char*)frame, item_rng = &rng, ++items; }
-  WARPENV_HOOK ~InItem() { settle_store(), item_frame = nullptr, item_rng = nullptr; }
+  WARPENV_HOOK InItem(const Random& rng, void* frame) {
+    settle_store();
+    item_frame = (char*)frame;
+    item_rng = &rng;
+    ++current_item;
+  }
+  WARPENV_HOOK ~InItem() {
+    settle_store();
+    item_frame = nullptr;
+    item_rng = nullptr;
+  }
 };
 
+// `volatile` keeps the rules from being inlined, so that their locals lie below this frame.
 template <class Result> __attribute__((noinline)) Result run(Result (*volatile rules)(Env&, Team&), Env& env, Team& team) {
   InFunction watched(env, team, __builtin_frame_address(0));
   return rules(env, team);
