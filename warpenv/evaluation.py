@@ -1,14 +1,19 @@
 """Playing one episode in every replica under a policy, and keeping the results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
+from warpenv import registry
 from warpenv.declare.environment import Environment
-from warpenv.policies import Policy
+from warpenv.policies import Policy, find_policy
 from warpenv.recording import Recorder, Recording
+from warpenv.runtime.cores import share_cores
+from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
 
@@ -36,8 +41,12 @@ def evaluate(
 ) -> Evaluation:
     """Reset `sim` and play the first episode of every replica, so that short ones count no more than long.
 
-    `record` names what to record (by default, what the environment's report needs) in `replicas` (by
-    default, all). An illegal action is a ValueError.
+    `seed` fixes the episodes, and whatever the policy draws from torch's default generator. With None, both
+    go on from where they are. `record` names what to record (by default, what the environment's report needs)
+    in `replicas` (by default, all).
+
+    Raises ValueError for an illegal action, for an episode that does not end, and for recording under
+    `autoreset="same_step"`.
     """
     names = sim.env.report_fields if record is None else record
     if names and sim.autoreset == "same_step":
@@ -47,28 +56,8 @@ def evaluate(
         )
     recorder = Recorder(sim, names, replicas)
     step = sim.reset(seed=seed)
-    recorder.capture(step)
-    playing = torch.ones_like(step.terminated)
-    totals = [torch.zeros_like(total) for total in _totals(sim, step)]
-    limit = sim.env.max_episode_steps or MAX_STEPS
-    for t in range(1, limit + 1):
-        step = sim.step(policy(step))
-        recorder.capture(step)
-        _refuse_illegal(step, playing, t)
-        ended = step.terminated | step.truncated
-        if not ended.any():
-            continue
-        first = ended & playing
-        for kept, total in zip(totals, _totals(sim, step), strict=True):
-            kept[first] = total[first]
-        playing &= ~ended
-        if not playing.any():
-            break
-        if sim.autoreset == "disabled":
-            step = sim.reset(mask=ended)
-    sim.check_errors()
-    if playing.any():
-        raise ValueError(f"an episode has not ended after {limit:,} steps: set max_episode_steps")
+    with seeded_draws(seed, sim.device):
+        totals = _play_first_episodes(sim, policy, step, recorder)
 
     arrays = (total.cpu().numpy() for total in totals)
     lengths = next(arrays)
@@ -79,6 +68,62 @@ def evaluate(
         metrics={name: next(arrays) for name in sim.spec.metrics},
         recording=recorder.recording().ended_at(lengths),
     )
+
+
+def try_out(env: Environment, name: str, device: str | torch.device, **options: Any) -> None:
+    """Raise ValueError now if the fixed policy `name` cannot play `env`. `options` are those of `make`."""
+    policy = find_policy(env, name)
+    with registry.make(env, 1, device, "next_step", **{**options, **policy.settings}) as sim:
+        try:
+            policy.build(sim)
+        except ValueError as error:
+            raise ValueError(f"the policy {name!r} cannot play: {error}") from error
+
+
+@contextmanager
+def seeded_draws(seed: Any, device: torch.device) -> Iterator[None]:
+    """Within the block, torch's default generators on the CPU and on `device` follow from `seed`.
+
+    `seed` is anything that `Simulator.reset` takes. None leaves the generators alone.
+    """
+    with ExitStack() as stack:
+        if seed is not None:
+            seed = seed.tolist() if isinstance(seed, torch.Tensor | np.ndarray) else seed
+            if isinstance(seed, Sequence):  # one for each replica, or None
+                seed = np.random.SeedSequence([each or 0 for each in seed]).generate_state(1).item()
+            for place in {torch.device("cpu"), device}:
+                stack.enter_context(RandomStream(int(seed), place).active())
+        yield
+
+
+def _play_first_episodes(
+    sim: Simulator, policy: Policy, step: Step, recorder: Recorder
+) -> list[torch.Tensor]:
+    """The `_totals` of each replica's first episode, starting from the `step` of a reset."""
+    recorder.capture(step)
+    playing = torch.ones_like(step.terminated)
+    totals = [torch.zeros_like(total) for total in _totals(sim, step)]
+    limit = sim.env.max_episode_steps or MAX_STEPS
+    for t in range(1, limit + 1):
+        share_cores()
+        step = sim.step(policy(step))
+        recorder.capture(step)
+        _refuse_illegal(step, playing, t)
+        ended = step.terminated | step.truncated
+        if not ended.any():
+            continue
+        first_end = ended & playing
+        for kept, total in zip(totals, _totals(sim, step), strict=True):
+            kept[first_end] = total[first_end]
+        playing &= ~ended
+        if not playing.any():
+            break
+        if sim.autoreset == "disabled":
+            step = sim.reset(mask=ended)
+    sim.check_errors()
+    if playing.any():
+        raise ValueError(f"an episode has not ended after {limit:,} steps: set max_episode_steps")
+    return totals
 
 
 def _totals(sim: Simulator, step: Step) -> list[torch.Tensor]:

@@ -13,7 +13,11 @@ from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
 
-Policy = Callable[[Step], ActionDict]
+GroupActions = (
+    torch.Tensor | Mapping[str, torch.Tensor]
+)  # (envs, agents, ...), as `Simulator.step` takes them
+Player = Callable[[Step], GroupActions]  # plays one group
+Policy = Callable[[Step], ActionDict]  # plays every group
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,8 @@ def random_policy(sim: Simulator) -> Policy:
 def constant_policy(sim: Simulator, actions: float | Mapping[str, float]) -> Policy:
     """One value for every action, or one for each group's (0 for a group left out).
 
-    Where the choice is masked, the branch's first allowed choice is played.
+    Where the choice is masked, the branch's first allowed choice is played. Raises ValueError for an unknown
+    group, or a value that is not one of a group's choices.
     """
     values = actions if isinstance(actions, Mapping) else dict.fromkeys(sim.groups, actions)
     if unknown := [name for name in values if name not in sim.groups]:
@@ -42,14 +47,16 @@ def constant_policy(sim: Simulator, actions: float | Mapping[str, float]) -> Pol
 
 
 def find_policy(env: Environment, name: str, data: Path | None = None) -> FixedPolicy:
-    """`random`, `constant:VALUE`, `constant:GROUP=VALUE,…`, or one that the environment offers."""
+    """`random`, `constant:VALUE`, `constant:GROUP=VALUE,…`, or one that the environment offers.
+
+    `data` is handed to the environment's `fixed_policies`. Raises ValueError for any other name.
+    """
     kind, _, text = name.partition(":")
     if name == "random":
         return FixedPolicy(random_policy)
     if kind == "constant":
         try:
-            pairs = (pair.split("=") for pair in text.split(","))
-            actions = {group: float(value) for group, value in pairs} if "=" in text else float(text)
+            actions = _constants(text)
         except ValueError:
             raise ValueError(f"policy {name!r}: expected constant:VALUE or constant:GROUP=VALUE,…") from None
         return FixedPolicy(lambda sim: constant_policy(sim, actions))
@@ -60,7 +67,21 @@ def find_policy(env: Environment, name: str, data: Path | None = None) -> FixedP
     return offered[name]
 
 
-def constant_player(sim: Simulator, name: str, value: float) -> Callable[[Step], Any]:
+def _constants(text: str) -> float | dict[str, float]:
+    if "=" not in text:
+        return float(text)
+    pairs = (pair.split("=") for pair in text.split(","))
+    return {group: float(value) for group, value in pairs}
+
+
+def random_player(sim: Simulator, name: str) -> Player:
+    """Uniformly random legal actions for the group `name`, drawn from the simulator's seed."""
+    actions = sim.inputs.empty()
+    return lambda step: sim.sample_actions(out=actions)[name]
+
+
+def constant_player(sim: Simulator, name: str, value: float) -> Player:
+    """`constant_policy` for the group `name` alone."""
     actions, agents = sim.groups[name].actions, (sim.num_envs, sim.groups[name].size)
     if not math.isfinite(value):
         raise ValueError(f"the constant action of group {name!r} must be finite, got {value}")
@@ -70,11 +91,11 @@ def constant_player(sim: Simulator, name: str, value: float) -> Callable[[Step],
     if not actions.branches:
         return lambda step: continuous
 
-    def play(step: Step) -> Any:
-        choices = [
-            allowed.byte().argmax(-1).masked_fill_(allowed[..., int(value)], int(value))
-            for allowed in step.action_mask[name].split(list(actions.branches), -1)
-        ]
+    def play(step: Step) -> GroupActions:
+        wanted, choices = int(value), []
+        for allowed in step.action_mask[name].split(list(actions.branches), -1):
+            first_allowed = allowed.byte().argmax(-1)
+            choices.append(first_allowed.masked_fill_(allowed[..., wanted], wanted))
         discrete = choices[0] if len(choices) == 1 else torch.stack(choices, -1)
         return {"discrete": discrete, "continuous": continuous} if actions.num_continuous else discrete
 
