@@ -5,8 +5,8 @@ import torch
 
 from tests.train.toys import Dial, Game, greedy_returns, trained, trainer_for, weights_of
 from warpenv.schema import Actions, Discrete
-from warpenv.train.networks import tanh
-from warpenv.train.policy import ActionDistribution
+from warpenv.train.distributions import ActionDistribution
+from warpenv.train.layers import quick_tanh
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SPARSE = Game(match=1, length=12, max_episode_steps=9, period=6, dies_at=4)
@@ -19,11 +19,12 @@ def test_acting_and_the_loss_each_compile_to_one_graph(device, env):
     )
     trainer.rollout.collect()
     (learner,) = trainer.learners.values()
-    experience, samples = learner.experience, torch.ones(learner.size, 5, device=device)
+    experience, samples = learner.experience, torch.ones(learner.sampler.size, 5, device=device)
     with torch.no_grad():
-        torch.compile(experience._sample_into, fullgraph=True, backend="eager")(*experience._steps[0])
+        record = torch.compile(experience.actor.record, fullgraph=True, backend="eager")
+        record(experience.situations[0], experience.decisions[0])
     loss = torch.compile(learner.loss, fullgraph=True, backend="eager")
-    losses = (each(learner.all_rows, samples) for each in (loss, learner.loss))
+    losses = (each(learner.sampler.all_rows, samples) for each in (loss, learner.loss))
     torch.testing.assert_close(*losses, rtol=0.05, atol=0.05)  # the two tanh round differently
 
 
@@ -45,7 +46,7 @@ def test_compiled_draws_follow_the_distribution(device):
 
 def test_the_compiled_tanh_is_right_to_the_last_place_of_bfloat16():
     x = torch.cat([torch.linspace(-9, 9, 2000), torch.logspace(-20, 20, 50)]).bfloat16()
-    torch.testing.assert_close(torch.compile(tanh, backend="eager")(x), x.tanh(), atol=0, rtol=2**-7)
+    torch.testing.assert_close(torch.compile(quick_tanh, backend="eager")(x), x.tanh(), atol=0, rtol=2**-7)
 
 
 def test_padding_rows_to_a_graphs_sizes_changes_nothing():
@@ -55,7 +56,8 @@ def test_padding_rows_to_a_graphs_sizes_changes_nothing():
     padded.execution.graphs = True  # the functions are bound already, so only the padding follows
     for trainer in plain, padded:
         trainer.iterate()
-    lengths = [[len(rows) for rows in each.learners["pair"].choose_rows()] for each in (plain, padded)]
+    learners = [each.learners["pair"] for each in (plain, padded)]
+    lengths = [[len(each.rows_to_learn()), len(each.truncated_rows())] for each in learners]
     assert lengths[1] == [1024, 512] != lengths[0]
     torch.testing.assert_close(weights_of(plain), weights_of(padded), atol=1e-4, rtol=0)
 

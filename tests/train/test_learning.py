@@ -172,7 +172,7 @@ def test_a_seed_fixes_the_run_whatever_else_draws():
     ("groups", "message"),
     [
         ({"rivals": {}}, r"no group \['rivals'\]"),
-        ({"rival": {"epoch": 1}}, "in the group 'rival': epoch: Extra"),
+        ({"rival": {"epoch": 1}}, "in the group 'rival': unknown setting 'epoch'"),
         ({"rival": {"mode": "constant", "action": 3}}, "choices 0 to 2, got 3"),
         ({"rival": {"mode": "scripted"}}, "go together"),
         ({"pair": {"model": "nowhere:Model"}}, "cannot import 'nowhere:Model'"),

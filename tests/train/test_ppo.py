@@ -13,7 +13,7 @@ from tests.train.toys import Dial, Game, trainer_for, weights_of
 from warpenv.train import DivergedError, Inputs
 from warpenv.train.algorithms.advantages import accumulate_backwards
 from warpenv.train.algorithms.optimiser import FlatAdam
-from warpenv.train.networks import Dense, tanh
+from warpenv.train.layers import Dense, quick_tanh
 from warpenv.train.normalisers import RunningMoments
 
 EXACT = {"precision": "float32"}
@@ -78,10 +78,10 @@ def test_returns_follow_the_recursion(device, settings, skip_forced):
     trainer.iterate()
     trainer.rollout.collect()
     learner = trainer.learners["pair"]
-    rows, cut = learner.choose_rows()
-    decides = learner.counted()[0]
+    rows, cut = learner.rows_to_learn(), learner.truncated_rows()
+    decides = learner.learned_from()[0]
     with torch.no_grad():
-        _, returns = learner.returns(learner.all_rows if rows is None else rows, cut, decides)
+        _, returns = learner.advantages(learner.sampler.all_rows if rows is None else rows, cut, decides)
     expected = returns_one_agent_at_a_time(trainer, 0.9, 0.7)
     assert set(expected) == set(map(tuple, decides.nonzero().tolist()))
     assert {at: returns[at].item() for at in expected} == pytest.approx(expected, abs=1e-4)
@@ -138,7 +138,7 @@ def test_skipping_forced_steps_leaves_the_gradient_as_it_is(device):
     )
     skipping.rollout.collect()
     dense.learners["pair"].experience = skipping.learners["pair"].experience
-    assert len(skipping.learners["pair"].choose_rows()[0]) <= skipping.learners["pair"].size / 2
+    assert len(skipping.learners["pair"].rows_to_learn()) <= skipping.learners["pair"].sampler.size / 2
     for trainer in skipping, dense:
         trainer.learners["pair"].update(0)
     torch.testing.assert_close(*(each.learners["pair"].optimiser.state["mean"] for each in (skipping, dense)))
@@ -202,7 +202,7 @@ def test_mixed_actions_have_the_density_that_torch_gives():
 def test_every_row_is_in_one_minibatch(device, block):
     learner = trainer_for(Game(), device, minibatches=3, speed={"shuffle_block": block}).learners["pair"]
     rows = torch.arange(3 * 4096, device=device)
-    shuffled = learner.shuffled(rows)
+    shuffled = learner.sampler.epoch(rows)
     assert shuffled.shape == (3, 4096) and shuffled.flatten().sort().values.equal(rows)
     assert (shuffled.float().mean(1) / len(rows) - 0.5).abs().max() < 0.1
 
@@ -238,8 +238,8 @@ def test_running_moments_count_only_the_rows_given():
 
 def test_the_quick_tanh_and_padded_layers_change_nothing():
     x = torch.linspace(-30, 30, 400).view(-1, 4).requires_grad_()
-    torch.testing.assert_close(tanh(x), x.tanh())
-    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (tanh(x), x.tanh())))
+    torch.testing.assert_close(quick_tanh(x), x.tanh())
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (quick_tanh(x), x.tanh())))
     for outputs in 3, 9:
         layer = Dense(4, outputs, 1.0)
         torch.nn.init.normal_(layer.bias)

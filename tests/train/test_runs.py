@@ -152,7 +152,7 @@ def test_the_command_leaves_a_run_and_never_overwrites_it_unasked(tmp_path):
     before = (tmp_path / "checkpoint.safetensors").read_bytes()
     for extra, message in (
         ([], "already holds a run"),
-        (["--overwrite", "--set", "train.epoch=1"], "epoch: Extra inputs"),
+        (["--overwrite", "--set", "train.epoch=1"], "unknown setting 'epoch' (the settings are"),
         (["--overwrite", "--set", "train.groups.agnet.mode=random"], "no group ['agnet']"),
         (["--resume", "--set", "gravity=3"], "settings.gravity is 9.8 in the checkpoint and 3.0 here"),
     ):

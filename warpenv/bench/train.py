@@ -204,8 +204,9 @@ def shipped_configs(
             yield {"case": f"learning: {name}", "seed": seed, "seconds": trainer.seconds, **rates}
             continue
         random = evaluate(sim, random_policy(sim), 1000, ()).returns
-        for group, learner in trainer.learners.items():
-            trained = evaluate(sim, partial(_among_random_players, sim, learner.policy), 1000, ()).returns
+        for group in trainer.learners:
+            play = partial(_among_random_players, sim, trainer.policies[group])
+            trained = evaluate(sim, play, 1000, ()).returns
             row: Row = {"case": f"learning: {name}", "device": str(sim.device), "group": group}
             row |= {"seed": seed, "steps": trainer.steps}
             row |= {"seconds": trainer.seconds, "in_training": trainer.episode_means().get(f"return/{group}")}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -73,17 +74,21 @@ def command(
     from warpenv.registry import make, resolve
     from warpenv.report import cell
     from warpenv.train.runs.checkpoint import Checkpoint, is_run
-    from warpenv.train.runs.playback import environment_of, save_gif, trained_policy
+    from warpenv.train.runs.playback import edits_since, environment_of, save_gif, trained_policy
 
-    policies = {}
+    policies, warning = {}, ""
     if is_run(target):
         checkpoint = Checkpoint.load(target)
         env = environment_of(checkpoint, allow_code, **settings)
-        policies["trained"] = trained_policy(checkpoint, greedy, seed, allow_code=allow_code)
+        policies["trained"] = trained_policy(checkpoint, greedy, allow_code=allow_code)
+        if edits := edits_since(checkpoint, env):
+            warning = f"The environment has changed since the training: {'; '.join(edits)}."
+            click.echo(f"Warning: {warning}", err=True)
     else:
         env, policy_names = resolve(target, **settings), policy_names or ("random",)
     policies |= {name: find_policy(env, name, data) for name in policy_names}
-    replicas, first = chosen_replicas(replicas, num_envs), next(iter(policies))
+    replicas = chosen_replicas(replicas, num_envs)
+    first = next(iter(policies))
     animations = [] if gif is None else [save_gif(env, policies[first], gif, device, seed)]
 
     runs = {}
@@ -93,17 +98,20 @@ def command(
             runs[name] = evaluate(sim, policy.build(sim), seed, [*env.report_fields, *record], recorded_in)
 
     report = env.report(runs, data)
+    if warning:
+        report = replace(report, note=f"{report.note} {warning}".strip())
     out = out or _new_folder(Path("runs"))
     written = report.save(out) + animations
-    for number, (name, run) in enumerate(runs.items() if record else (), 1):
-        written.append(out / f"recording-{number}-{re.sub(r'[^A-Za-z0-9]+', '-', name)[:60]}.npz")
-        run.recording.select(record, replicas).save(written[-1])
-    means = {group: cell(returns.mean(dtype=float)) for group, returns in runs[first].returns.items()}
-    click.echo(
-        json.dumps({"mean_return": means} | json.loads(report.to_json()), indent=1)
-        if as_json
-        else str(report)
-    )
+    if record:
+        for number, (name, run) in enumerate(runs.items(), 1):
+            safe_name = re.sub(r"[^A-Za-z0-9]+", "-", name)[:60]
+            written.append(out / f"recording-{number}-{safe_name}.npz")
+            run.recording.select(record, replicas).save(written[-1])
+    if as_json:
+        means = {group: cell(returns.mean(dtype=float)) for group, returns in runs[first].returns.items()}
+        click.echo(json.dumps({"mean_return": means} | json.loads(report.to_json()), indent=1))
+    else:
+        click.echo(str(report))
     click.echo(f"Wrote {', '.join(map(str, written))}", err=True)
 
 

@@ -2,11 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from warpenv.cli import _options
+
+if TYPE_CHECKING:
+    from warpenv.train import Trainer
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
@@ -18,17 +21,18 @@ def _parse_num_envs(ctx: click.Context, param: click.Parameter, text: Any) -> in
 def _run_named_by(argument: str) -> tuple[str, Path | None]:
     """The environment and the folder, where the argument is a run's folder or its own run file."""
     from warpenv.train.runs.checkpoint import Checkpoint, is_run
-    from warpenv.train.runs.run import CONFIG
+    from warpenv.train.runs.folder import RUN_FILE_NAMES, RunFolder
 
     path = Path(argument)
-    if path.name == CONFIG and is_run(str(path.parent)):
+    if path.name in RUN_FILE_NAMES and is_run(str(path.parent)):
         return argument, path.parent
     if not (path.is_dir() and is_run(argument)):
         return argument, None
     header = Checkpoint.load(path).header
     if code := header.named_code():
+        run_file = path / RunFolder(path).run_file_name()
         raise ValueError(
-            f"this run needs outside code ({', '.join(code)}): if you trust it, resume {path / CONFIG}"
+            f"this run needs outside code ({', '.join(code)}): if you trust it, resume {run_file}"
         )
     return header.source, path
 
@@ -43,6 +47,9 @@ def _run_named_by(argument: str) -> tuple[str, Path | None]:
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="[default: runs/ENV]")
 @click.option("--resume", is_flag=True, help="Continue the run in that folder, which may stand for ENV.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in that folder.")
+@click.option(
+    "--allow-changes", is_flag=True, help="Resume although the rules or a setting's file were edited."
+)
 @_options.as_json
 def command(
     env: str, settings: dict[str, Any], steps: int | None, out: Path | None, as_json: bool, **options: Any
@@ -52,13 +59,11 @@ def command(
     --set changes the environment's settings, and the trainer's as train.KEY, such as
     train.learning_rate=3e-4 or train.groups.planner.mode=constant.
     """
-    from warpenv.train.runs.metrics import json_ready
     from warpenv.train.runs.run import train
 
     prefix = "train."
-    changes = {
-        key.removeprefix(prefix): settings.pop(key) for key in list(settings) if key.startswith(prefix)
-    }
+    changes = {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
+    settings = {key: value for key, value in settings.items() if not key.startswith(prefix)}
     if steps is not None:
         changes["total_steps"] = steps
     if options["resume"] and out is None:
@@ -67,13 +72,17 @@ def command(
     try:
         trainer = train(env, changes, out=out, settings=settings, **options)
     except KeyboardInterrupt as interrupt:
-        click.echo(
-            f"Interrupted: {interrupt}. Continue with --resume." if interrupt.args else "Interrupted.",
-            err=True,
-        )
+        saved = f": {interrupt}. Continue with --resume" if interrupt.args else ""
+        click.echo(f"Interrupted{saved}.", err=True)
         raise SystemExit(INTERRUPTED) from None
-    if not trainer.leads:
-        return
+    if trainer.leads:
+        _print_result(trainer, out, as_json)
+
+
+def _print_result(trainer: "Trainer", out: Path, as_json: bool) -> None:
+    from warpenv.train.runs.folder import EVENTS, RunFolder
+    from warpenv.train.runs.metrics import json_ready
+
     means = trainer.episode_means()
     returns = {name: means[key] for name in trainer.sim.groups if (key := f"return/{name}") in means}
     rates = trainer.self_play.latest if trainer.self_play else {}
@@ -93,4 +102,4 @@ def command(
         click.echo(f"  {name}: mean return {value:.5g} in the latest episodes")
     for key, rate in rates.items():
         click.echo(f"  {key.replace('_rate/', ' rate against ')}: {rate:.1%}")
-    click.echo(f"{out} holds " + ", ".join(sorted(path.name for path in out.glob("[!.]*"))))
+    click.echo(f"{out} holds " + ", ".join(sorted([*RunFolder(out).own_files(), EVENTS])))

@@ -1,7 +1,11 @@
-"""Training: policies built from schemas, PPO, checkpoints and runs."""
+"""Training: policies built from schemas, PPO, checkpoints and runs.
 
+Each part imports only those before it: the networks here, `collect`, `algorithms`, `selfplay` and `runs`.
+"""
+
+from warpenv.train.collect.actor import Policy
 from warpenv.train.networks import Inputs, ModelSpec
-from warpenv.train.policy import Policy
+from warpenv.train.runs.callbacks import Callback
 from warpenv.train.runs.checkpoint import Checkpoint
 from warpenv.train.runs.config import TrainConfig
 from warpenv.train.runs.playback import trained_policy
@@ -10,6 +14,7 @@ from warpenv.train.runs.run import train
 from warpenv.train.runs.trainer import DivergedError, Trainer
 
 __all__ = [
+    "Callback",
     "Checkpoint",
     "DivergedError",
     "Inputs",

@@ -1,10 +1,16 @@
-"""The distribution over discrete actions: several branches, some choices forbidden."""
+"""Distributions over actions: branches with some choices forbidden, and Gaussians beside them."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 
 import torch
 from torch import Tensor
+
+from warpenv.schema import Actions
+
+# "discrete" (..., branches) and "continuous" (..., values), whichever of the two the group has
+Action = dict[str, Tensor]
 
 # Far enough below any logit to get probability 0 exactly, yet finite, so that 0 · log 0 is 0.
 _FORBIDDEN = -1e30
@@ -16,6 +22,8 @@ class MaskedMultiCategorical:
     `logits` and `mask` (true = allowed, None = everything) are (..., sum of branches). Actions are laid out
     as the simulator takes them: (...) for one branch, (..., branches) for several. Sums are taken in float32
     at least. Nothing waits for the device, so every method can be captured in a CUDA graph.
+
+    Logits, a mask or actions whose shape does not fit the branches are a ValueError.
     """
 
     def __init__(self, logits: Tensor, mask: Tensor | None, branches: Sequence[int]) -> None:
@@ -94,8 +102,59 @@ class MaskedMultiCategorical:
         return joined.T.contiguous().view(self.action_shape)
 
     def _total(self, runs: list[Tensor]) -> Tensor:
-        first, *rest = (run.sum((0, 1)) for run in runs)
-        return sum(rest, first).view(self.batch_shape)
+        return _added([run.sum((0, 1)) for run in runs]).view(self.batch_shape)
+
+
+class ActionDistribution:
+    """Masked choices on the branches, and independent Gaussians in which ±1 are the ends of each range.
+
+    `outputs` is (rows, choices + continuous values): the logits, then the means. `mask` is (rows, choices) or
+    None, and `log_std` is (continuous values,) or None.
+    """
+
+    def __init__(
+        self, outputs: Tensor, mask: Tensor | None, log_std: Tensor | None, actions: Actions
+    ) -> None:
+        self.rows = len(outputs)
+        self.choices, self.gaussian = None, None
+        logits = outputs
+        if log_std is not None:
+            logits, mean = outputs.split([outputs.shape[-1] - len(log_std), len(log_std)], -1)
+            self.gaussian = mean, log_std
+        if actions.branches:
+            self.choices = MaskedMultiCategorical(logits, mask, actions.branches)
+
+    def draw(self, greedy: bool = False) -> Action:
+        """An action for each row: sampled from torch's default generator, or the likeliest."""
+        action = {}
+        if self.choices is not None:
+            chosen = self.choices.mode() if greedy else self.choices.sample()
+            action["discrete"] = chosen.view(self.rows, -1)
+        if self.gaussian is not None:
+            mean, log_std = self.gaussian
+            action["continuous"] = mean if greedy else mean + log_std.exp() * torch.randn_like(mean)
+        return action
+
+    def log_prob(self, action: Action) -> Tensor:
+        """The log-probability, or log-density, of whole actions: (rows,)."""
+        terms = [] if self.choices is None else [self.choices.log_prob(action["discrete"])]
+        if self.gaussian is not None:
+            mean, log_std = self.gaussian
+            deviations = (action["continuous"] - mean) / log_std.exp()
+            terms.append(-(0.5 * deviations.square() + log_std + 0.5 * math.log(math.tau)).sum(-1))
+        return _added(terms)
+
+    def entropy(self) -> Tensor:
+        """The entropy of whole actions in nats, (rows,)."""
+        terms = [] if self.choices is None else [self.choices.entropy()]
+        if self.gaussian is not None:
+            _, log_std = self.gaussian
+            terms.append((log_std + 0.5 * math.log(math.tau * math.e)).sum().expand(self.rows))
+        return _added(terms)
+
+
+def _added(terms: list[Tensor]) -> Tensor:
+    return sum(terms[1:], terms[0])  # starting from 0 would cost one more pass
 
 
 def _gumbel_negated(like: Tensor) -> Tensor:

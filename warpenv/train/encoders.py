@@ -5,8 +5,7 @@ No shape depends on the data and nothing waits for the device, so they can be ca
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import singledispatch
-from itertools import pairwise
+from functools import partial, singledispatch
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from torch.nn import functional as F
 
 from warpenv import schema
 from warpenv.schema import Element, Observation, checks
-from warpenv.train.layers import ACTIVATIONS, INITS, Linear, kaiming_
+from warpenv.train.layers import ACTIVATIONS, INITS, MLP, Linear, kaiming_
 from warpenv.train.token_encoder import TokenEncoder
 
 
@@ -27,13 +26,16 @@ def build_encoder(
     `hidden` appends linear layers of those widths, each followed by `activation`. Prefer it to layers of
     your own: the first one absorbs a flat schema's affine map, which then takes no pass over the batch.
     `init` is "gaussian" or "uniform".
+
+    Raises ValueError for an unknown activation, init or kind of element. The network raises it for an input
+    whose shape does not end in the element's.
     """
     for what, value, known in (("activation", activation, tuple(ACTIVATIONS)), ("init", init, INITS)):
         if value not in known:
             raise ValueError(f"{what} must be one of {known}, got {value!r}")
-    encoder = Parts(observation, init) if isinstance(observation, Mapping) else Checked(observation, init)
+    encoder = ByName(observation, init) if isinstance(observation, Mapping) else Checked(observation, init)
     widths = [checks.count(width, 1, "the width of a hidden layer") for width in hidden]
-    return Layers(encoder, widths, activation, init) if widths else encoder
+    return WithHiddenLayers(encoder, widths, activation, init) if widths else encoder
 
 
 @singledispatch
@@ -67,6 +69,7 @@ class Encoder(nn.Module):
         return x
 
     def fold(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """The next layer's weight (outputs, output_size) and bias, with a flat encoder's map inside them."""
         if not self.flat:
             return weight, bias
         scale, offset = self.coefficients()
@@ -89,7 +92,8 @@ class Checked(Encoder):
     def __init__(self, element: Element, init: str) -> None:
         inner = encoder_for(element, init)
         super().__init__(inner.output_size)
-        self.inner, self.shape, self.flat = inner, element.shape, getattr(inner, "flat", False)
+        self.inner, self.shape = inner, element.shape
+        self.flat = getattr(inner, "flat", False)  # a registered module need not be an Encoder
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
         return self.inner.coefficients()
@@ -103,7 +107,7 @@ class Checked(Encoder):
         return x if self.flat else self.inner(x)
 
 
-class Parts(Encoder):
+class ByName(Encoder):
     """A dict of observations: the parts' outputs, joined in the declared order."""
 
     def __init__(self, parts: Mapping[str, Element], init: str) -> None:
@@ -158,9 +162,8 @@ class Joined(Encoder):
     def features(self, x: Tensor) -> Tensor:
         if self.flat:
             return x
-        return torch.cat(
-            [part(own) for part, own in zip(self.parts, x.split(self.sizes, -1), strict=True)], -1
-        )
+        pieces = x.split(self.sizes, -1)
+        return torch.cat([part(piece) for part, piece in zip(self.parts, pieces, strict=True)], -1)
 
 
 @encoder_for.register(schema.And)
@@ -195,26 +198,22 @@ class Repeated(Encoder):
         return x if self.flat else self.item(x.unflatten(-1, self.rows)).flatten(-2)
 
 
-class Layers(Encoder):
+class WithHiddenLayers(Encoder):
     """An encoder, then linear layers that are each followed by the activation."""
 
     def __init__(self, inner: Encoder, widths: list[int], activation: str, init: str) -> None:
         super().__init__(widths[-1])
-        self.inner, self.activation = inner, ACTIVATIONS[activation]
-        self.layers = nn.ModuleList(Linear(*ends, init) for ends in pairwise([inner.output_size, *widths]))
+        self.inner = inner
+        self.layers = MLP([inner.output_size, *widths], partial(Linear, init=init), ACTIVATIONS[activation])
 
     def features(self, x: Any) -> Tensor:
-        first, *rest = self.layers
-        x = self.activation(self.inner.into(first, x))
-        for layer in rest:
-            x = self.activation(layer(x))
-        return x
+        return self.layers(x, apply_first=self.inner.into)
 
 
 @encoder_for.register(schema.Encoding)
 def _encoding(element: schema.Encoding, init: str) -> Encoder:
     widths = [element.encoding_size] * element.layers
-    return Layers(encoder_for(element.element, init), widths, element.activation, init)
+    return WithHiddenLayers(encoder_for(element.element, init), widths, element.activation, init)
 
 
 class Branches(Encoder):
@@ -250,9 +249,8 @@ class Switch(Branches):
 
 def _pooling_sizes(element: schema.Set | schema.OrInclusive) -> list[int]:
     """How a pooling layer's outputs divide into queries, keys and values, each head after head."""
-    return [
-        element.heads * size for size in (element.attention_size, element.attention_size, element.value_size)
-    ]
+    key_size = element.heads * element.attention_size
+    return [key_size, key_size, element.heads * element.value_size]
 
 
 def _pooling_weights(scores: Tensor, flags: Tensor) -> Tensor:
@@ -305,9 +303,8 @@ class PooledItems(Encoder):
         items = F.pad(self.item.features(rows), (0, 1), value=1.0)  # (..., items, width)
         weight, bias = self.item.fold(self.layer.weight, self.layer.bias)
         query, key, value = torch.cat([weight, bias[:, None]], 1).split(self.sizes)
-        pooled = (
-            _pooling_weights(self._item_scores(items, query, key), flags).mT @ items
-        )  # (..., heads, width)
+        weights = _pooling_weights(self._item_scores(items, query, key), flags)  # (..., items, heads)
+        pooled = weights.mT @ items  # (..., heads, width)
         values = torch.einsum("...hw,hvw->...hv", pooled, value.unflatten(0, (self.heads, -1)))
         return torch.cat([values.flatten(-2), flags.mean(-1, keepdim=True)], -1)
 
@@ -333,7 +330,8 @@ class Convolutional(Encoder):
         self.shape = height, width, channels = element.shape
         self.convolutions = nn.ModuleList()
         while len(self.convolutions) < 2 or max(height, width) > 8:
-            stride, filters = 2 if max(height, width) > 8 else 1, 32 if self.convolutions else 16
+            stride = 2 if max(height, width) > 8 else 1
+            filters = 32 if self.convolutions else 16
             convolution = nn.Conv2d(channels, filters, 3, stride, padding=1)
             kaiming_(convolution, init)
             self.convolutions.append(convolution)
@@ -347,4 +345,5 @@ class Convolutional(Encoder):
             images = images.to(self.layer.bias.dtype) / 255
         for convolution in self.convolutions:
             images = convolution(images).relu_()
-        return self.layer(images.permute(0, 2, 3, 1).flatten(1)).relu_().view(*x.shape[:-3], self.output_size)
+        pixels = images.permute(0, 2, 3, 1).flatten(1)
+        return self.layer(pixels).relu_().view(*x.shape[:-3], self.output_size)

@@ -1,17 +1,20 @@
-"""How the trainer's functions are run on a device: precision, compilation, CUDA graphs and random state."""
+"""How the trainer's functions are run on a device: precision, compilation and CUDA graphs."""
 
 import gc
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import torch
+from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
-from warpenv.train.runs.config import SpeedConfig
+from warpenv.runtime import private
+from warpenv.train import distributed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Arguments = Sequence[Tensor | None]
 
 COMPILE_PAYS_FROM = {"cpu": 500_000_000, "cuda": 5_000_000_000}  # agent-steps in a run
 WARM_UP_CALLS = 2  # compiling, tuning and cuBLAS's set-up must be over before a capture
@@ -19,8 +22,22 @@ LARGEST_KEPT_BLOCK = 31 << 20  # bytes; glibc adapts its thresholds up to 32 MiB
 MAX_COMPILED_VARIANTS = 256  # of one function: torch counts every group and every trainer of a process
 
 
+class SpeedConfig(BaseModel):
+    """How the work is run. None of it changes what is optimised."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 where it pays
+    cuda_graphs: bool = True
+    compile: bool | Literal["auto", "autotune"] = "auto"  # auto: in long runs
+    pad_layers: bool = True  # pad bfloat16 products on a GPU to multiples of 8
+    fused_adam: bool = True
+    skip_forced: bool = True  # leave forced steps and dead agents out of the batches
+    shuffle_block: PositiveInt = 32  # large batches are shuffled in runs of this length
+
+
 class Execution:
-    """A `SpeedConfig`, resolved for one device and one run."""
+    """A `SpeedConfig`, resolved for one device and a run of so many agent-steps."""
 
     def __init__(self, speed: SpeedConfig, device: torch.device, agent_steps: int) -> None:
         on_gpu = device.type == "cuda"
@@ -33,7 +50,8 @@ class Execution:
         elif on_gpu:
             self.bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         else:  # without fused kernels, the casts cost most of what the products gain
-            self.bfloat16 = bool(self.compile) and torch.cpu._is_avx512_bf16_supported()
+            self.bfloat16 = bool(self.compile) and private.cpu_has_bfloat16()
+        self._graphed: list[GraphedFunction] = []
         if not on_gpu:
             # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
             # each minibatch's activations back to the system, and page faults take a third of the update.
@@ -43,58 +61,100 @@ class Execution:
         """`function` with its kernels fused, where that was asked for."""
         if not self.compile:
             return function
-        limits = torch._dynamo.config
-        limits.recompile_limit = max(limits.recompile_limit, MAX_COMPILED_VARIANTS)
+        private.allow_compiled_variants(MAX_COMPILED_VARIANTS)
         mode = "max-autotune-no-cudagraphs" if self.compile == "autotune" else None
         return cast(Function, torch.compile(function, dynamic=None if varying_rows else False, mode=mode))
 
     def graphed(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        """`function` as a CUDA graph, where there can be one. Read its result before calling it again."""
-        return _Graphed(function, self.device) if self.graphs else function
+        """`function` as a CUDA graph, where there can be one. Read its result before calling it again.
+
+        NCCL hangs unless a collective is captured in every process or in none. So every process must pass
+        arguments of the same shapes, which `padded` sees to.
+        """
+        if not self.graphs:
+            return function
+        self._graphed.append(GraphedFunction(function, self.device))
+        return self._graphed[-1]
 
     def padded(self, rows: Tensor, at_least: int, filler: int) -> Tensor:
-        """Lengthen a list of rows to one of a few sizes, where each size is captured or compiled."""
+        """Lengthen `rows` to `at_least` times a power of two, where each size is captured or compiled.
+
+        With graphs every process must call this, and all get the same size.
+        """
         if not self.graphs and not self.compile:
             return rows
-        size = at_least << (max(len(rows) - 1, 0) // at_least).bit_length()
+        needed = distributed.largest(len(rows), self.device) if self.graphs else len(rows)
+        size = at_least
+        while size < needed:
+            size *= 2
         return torch.nn.functional.pad(rows, (0, size - len(rows)), value=filler)
 
+    def release_graphs(self) -> None:
+        """Free every graph. A function that is called again is warmed up and captured again."""
+        for function in self._graphed:
+            function.release()
 
-class _Graphed:
+
+class _Capture(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    arguments: Arguments  # the tensors that the graph reads
+    result: Tensor
+
+
+class GraphedFunction:
     """Runs a function of tensors as it is for its first calls with each shape, and then as a graph."""
 
     def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
-        self.function = function
-        self.stream = torch.cuda.Stream(device)
-        self.pool = torch.cuda.graph_pool_handle()  # only one of these graphs is in use at a time
+        self.function, self.device = function, device
         self.calls: Counter[tuple] = Counter()
-        self.graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor | None], Tensor]] = {}
+        self.graphs: dict[tuple, _Capture] = {}
+        self._stream: Any = None  # on which it is warmed up and captured
+        self._pool: Any = None  # its graphs' memory, which they share since one is in use at a time
 
     def __call__(self, *arguments: Tensor | None) -> Tensor:
-        key = tuple(None if argument is None else argument.shape for argument in arguments)
-        self.calls[key] += 1
-        if self.calls[key] <= WARM_UP_CALLS:
+        shapes = tuple(None if argument is None else argument.shape for argument in arguments)
+        self.calls[shapes] += 1
+        if self.calls[shapes] <= WARM_UP_CALLS:
             return self._warm_up(arguments)
-        if key not in self.graphs:
-            inputs = [None if argument is None else argument.clone() for argument in arguments]
-            graph = torch.cuda.CUDAGraph()
-            capture = torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local")
-            with _without_garbage_collection(), capture:
-                self.graphs[key] = graph, inputs, self.function(*inputs)
-        graph, inputs, result = self.graphs[key]
-        for bound, argument in zip(inputs, arguments, strict=True):
+        if shapes not in self.graphs:
+            self.graphs[shapes] = self._capture(
+                [None if each is None else each.clone() for each in arguments]
+            )
+        capture = self.graphs[shapes]
+        for bound, argument in zip(capture.arguments, arguments, strict=True):
             if bound is not None and argument is not None:
                 bound.copy_(argument)
-        graph.replay()
+        capture.graph.replay()
+        return capture.result
+
+    def release(self) -> None:
+        """Wait for the graphs to finish, and free them."""
+        if self._stream is not None:
+            torch.cuda.synchronize(self.device)
+        for capture in self.graphs.values():
+            capture.graph.reset()
+        self.graphs.clear()
+        self.calls.clear()
+        self._pool = None  # a pool ends with its last graph
+
+    def _warm_up(self, arguments: Arguments) -> Tensor:
+        if self._stream is None:
+            self._stream = torch.cuda.Stream(self.device)
+        caller = torch.cuda.current_stream(self.device)
+        self._stream.wait_stream(caller)
+        with torch.cuda.stream(self._stream):
+            result = self.function(*arguments)
+        caller.wait_stream(self._stream)
         return result
 
-    def _warm_up(self, arguments: tuple[Tensor | None, ...]) -> Tensor:
-        caller = torch.cuda.current_stream(self.stream.device)
-        self.stream.wait_stream(caller)
-        with torch.cuda.stream(self.stream):
+    def _capture(self, arguments: Arguments) -> _Capture:
+        if self._pool is None:
+            self._pool = torch.cuda.graph_pool_handle()
+        graph = torch.cuda.CUDAGraph()
+        capturing = torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local")
+        with _without_garbage_collection(), capturing:
             result = self.function(*arguments)
-        caller.wait_stream(self.stream)
-        return result
+        return _Capture(graph, arguments, result)
 
 
 @contextmanager
@@ -107,29 +167,3 @@ def _without_garbage_collection() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-
-
-class RandomStream:
-    """A private state for torch's default generator, which dropout, compiled code and graphs draw from."""
-
-    def __init__(self, seed: int, device: torch.device) -> None:
-        self.device = device
-        self.state = torch.Generator(device).manual_seed(seed).get_state()
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        """Draw from this stream on its device, and leave the caller's random state as it was."""
-        on_gpu = self.device.type == "cuda"
-        with torch.cuda.device(self.device if on_gpu else -1):
-            generator = (
-                torch.cuda.default_generators[torch.cuda.current_device()]
-                if on_gpu
-                else torch.default_generator
-            )
-            outside = generator.get_state()
-            generator.set_state(self.state)
-            try:
-                yield
-            finally:
-                self.state = generator.get_state()
-                generator.set_state(outside)

@@ -1,145 +1,142 @@
 """Self-play: a group's agents compete, and some of them are played by the policy's own past checkpoints."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from torch import Tensor
 
 from warpenv import registry
 from warpenv.declare.environment import Environment
-from warpenv.evaluation import evaluate
-from warpenv.policies import find_policy
+from warpenv.evaluation import evaluate, try_out
+from warpenv.policies import FixedPolicy, GroupActions, find_policy
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
-from warpenv.train.collect.rollout import take
-from warpenv.train.execution import RandomStream
-from warpenv.train.networks import Inputs
-from warpenv.train.policy import Parts, Policy, each_part
-from warpenv.train.runs.config import SelfPlayConfig
-from warpenv.train.runs.metrics import Metrics
-
-if TYPE_CHECKING:
-    from warpenv.train.runs.trainer import Trainer
+from warpenv.train.collect.actor import Actor
+from warpenv.train.collect.rows import each_part
+from warpenv.train.policy import PolicyNetwork
 
 TIE_TOLERANCE = 1e-3  # returns are float32 sums
+
+
+class SelfPlayConfig(BaseModel):
+    """Play against past checkpoints of the policy, and measure its win rates."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    past_share: Annotated[float, Field(ge=0, le=1)] = 0.5  # of the replicas, which have a past opponent
+    pool_size: Annotated[int, Field(ge=1, le=1024)] = 16  # checkpoints kept
+    save_every: PositiveInt = 10  # iterations between additions to the pool
+    against: tuple[str, ...] = ("random",)  # fixed policies to measure win rates against
+    measure_every: PositiveInt = 50  # iterations between measurements
+    games: PositiveInt = 256  # against each of them, in each measurement
 
 
 class SelfPlay:
     """In a share of the replicas one agent learns, and a checkpoint from the pool plays the others.
 
     The checkpoint is drawn anew for each rollout. In the other replicas, all agents play the newest policy.
+    Raises ValueError unless `sim` has one group, of two agents or more, that `config.against` can play.
     """
 
-    def __init__(self, trainer: "Trainer", config: SelfPlayConfig) -> None:
-        self.trainer, self.config, sim = trainer, config, trainer.sim
-        self.name, *others = sim.groups
-        if others or sim.groups[self.name].size < 2:
+    def __init__(self, sim: Simulator, policy: PolicyNetwork, config: SelfPlayConfig, seed: int) -> None:
+        if len(sim.groups) > 1 or policy.agents < 2:
             raise ValueError("self_play needs an environment whose one group has two agents or more")
-        for opponent in config.against:
-            find_policy(sim.env, opponent)
-        self.policy = trainer.policies[self.name]
-        self.opponent = copy.deepcopy(self.policy).requires_grad_(False)
+        for name in config.against:
+            try_out(sim.env, name, sim.device, stack=sim.stack)
+        self.sim, self.policy, self.config, self.seed = sim, policy, config, seed
+        self.opponent = copy.deepcopy(policy).requires_grad_(False)
+        self.actor = Actor(self.opponent, sim.num_envs)
         # (pool_size, ...) for each of the policy's tensors; slots are used from the first on.
         self.pool = {
             key: part.expand(config.pool_size, *part.shape).clone()
-            for key, part in self.policy.state_dict().items()
+            for key, part in policy.state_dict().items()
         }
-        self.latest: Metrics = {}
+        self.latest: dict[str, float] = {}  # the win and tie rates that were measured last
 
-        learning = _seats(sim, self.name)
-        learning[round(config.past_share * sim.num_envs) :] = True
-        if not learning.all():
-            rows, actions = (~learning).view(-1).nonzero().squeeze(1), sim.inputs.empty()[self.name]
-            each_part(actions, torch.Tensor.zero_)
-            trainer.share_group(
-                self.name,
-                lambda step: _play_rows(self.opponent, step, rows, actions),
-                learning,
-                capturable=True,
-            )
+        self.learning = _seats(sim, policy.agents)  # (envs, agents): false where the opponent plays
+        self.learning[round(config.past_share * sim.num_envs) :] = True
+        self._opponent_rows = _rows(~self.learning)
+        self._actions = each_part(sim.inputs.empty()[policy.name], torch.Tensor.zero_)
 
-    def draw_opponent(self) -> None:
+    def play(self, step: Step) -> GroupActions:
+        """The past opponent's actions, (envs, agents, ...). They are 0 for the agents that learn."""
+        return self.actor.play_rows(step, self._opponent_rows, self._actions)
+
+    def draw_opponent(self, iteration: int) -> None:
         """Call before a rollout. The draws follow from seed and iteration, so a resumed run repeats them."""
-        iteration, size = self.trainer.iteration, self.config.pool_size
-        rng = np.random.default_rng([self.trainer.seed, iteration])
-        earlier, since = divmod(iteration, self.config.save_every)
-        if since == 0:  # once the pool is full, a new checkpoint replaces a random one, so some old ones last
-            slot = earlier if earlier < size else int(rng.integers(size))
+        rng, size = np.random.default_rng([self.seed, iteration]), self.config.pool_size
+        newest, since_saved = divmod(iteration, self.config.save_every)  # checkpoints count from 0
+        if since_saved == 0:
+            # In a full pool a new checkpoint replaces a random one, so that some old ones last.
+            slot = newest if newest < size else int(rng.integers(size))
             for key, part in self.policy.state_dict().items():
                 self.pool[key][slot] = part
-        drawn = int(rng.integers(min(earlier + 1, size)))
+        drawn = int(rng.integers(min(newest + 1, size)))
         self.opponent.load_state_dict({key: parts[drawn] for key, parts in self.pool.items()})
 
-    def metrics(self) -> Metrics:
+    def metrics(self, iteration: int, finished: bool) -> dict[str, float]:
         """Call after an update. The latest win rates, measured anew if that is due or the run is over."""
-        trainer, config = self.trainer, self.config
-        if trainer.iteration % config.measure_every == 0 or trainer.finished:
-            seed, stack = trainer.seed + 1, trainer.config.stack  # not the episodes of the training
-            self.latest = win_rates(trainer.sim.env, self.policy, config.against, config.games, seed, stack)
+        config = self.config
+        if iteration % config.measure_every == 0 or finished:
+            seed = self.seed + 1  # not the episodes of the training
+            self.latest = win_rates(
+                self.sim.env, self.policy, config.against, config.games, seed, self.sim.stack
+            )
         return self.latest
-
-    def restore(self, stored: Mapping[str, Tensor]) -> None:
-        for key, parts in self.pool.items():
-            parts.copy_(stored[key])
 
 
 def win_rates(
-    env: Environment, policy: Policy, against: Iterable[str], games: int = 256, seed: int = 0, stack: int = 1
-) -> Metrics:
+    env: Environment,
+    policy: PolicyNetwork,
+    against: Iterable[str],
+    games: int = 256,
+    seed: int = 0,
+    stack: int = 1,
+) -> dict[str, float]:
     """The shares of games that `policy` wins, and ties, against each fixed policy, taking each seat in turn.
 
-    A win is a return above every other agent's. The policy samples its actions.
+    The keys are `win_rate/NAME` and `tie_rate/NAME`. A win is a return above every other agent's. The policy
+    samples its actions. Raises ValueError for a name that is not a policy of `env`.
     """
-    rates: Metrics = {}
+    rates = {}
     for name in against:
-        fixed, device = find_policy(env, name), policy.centre.device
-        with registry.make(env, games, str(device), "next_step", stack=stack, **fixed.settings) as sim:
-            seats, opponent = _seats(sim, policy.name), fixed.build(sim)
-            play = partial(_play_match, policy, opponent, seats.clone())
-            with RandomStream(seed, device).active():
-                returns = evaluate(sim, play, seed, record=()).returns[policy.name]
-        own_seat = seats.cpu().numpy()
-        lead = returns[own_seat] - np.where(own_seat, -np.inf, returns).max(1)
+        fixed = find_policy(env, name)
+        with registry.make(env, games, policy.device, "next_step", stack=stack, **fixed.settings) as sim:
+            returns = evaluate(sim, _Match(sim, policy, fixed), seed, record=()).returns[policy.name]
+            own_seat = _seats(sim, policy.agents).cpu().numpy()
+        best_of_others = np.where(own_seat, -np.inf, returns).max(1)
+        lead = returns[own_seat] - best_of_others
         lead[abs(lead) < TIE_TOLERANCE] = 0
-        rates |= {f"win_rate/{name}": float((lead > 0).mean()), f"tie_rate/{name}": float((lead == 0).mean())}
+        rates[f"win_rate/{name}"] = float((lead > 0).mean())
+        rates[f"tie_rate/{name}"] = float((lead == 0).mean())
     return rates
 
 
-def _play_match(
-    policy: Policy, opponent: Callable[[Step], ActionDict], seats: Tensor, step: Step
-) -> ActionDict:
-    seats &= ~(step.terminated | step.truncated)[:, None]  # only each replica's first game counts
-    actions = dict(opponent(step))
-    own = each_part(actions[policy.name], torch.clone)
-    return actions | {policy.name: _play_rows(policy, step, seats.view(-1).nonzero().squeeze(1), own)}
+class _Match:
+    """Plays one seat of each replica with `policy`, and the others with a fixed policy."""
+
+    def __init__(self, sim: Simulator, policy: PolicyNetwork, fixed: FixedPolicy) -> None:
+        self.name, self.actor = policy.name, Actor(policy, sim.num_envs)
+        self.opponent = fixed.build(sim)
+        self.seats = _seats(sim, policy.agents)
+
+    def __call__(self, step: Step) -> ActionDict:
+        self.seats &= ~(step.terminated | step.truncated)[:, None]  # only each replica's first game counts
+        actions = dict(self.opponent(step))
+        shared = each_part(actions[self.name], lambda part: part.clone(memory_format=torch.contiguous_format))
+        return actions | {self.name: self.actor.play_rows(step, _rows(self.seats), shared)}
 
 
-def _seats(sim: Simulator, name: str) -> Tensor:
+def _seats(sim: Simulator, agents: int) -> Tensor:
     """(envs, agents): true for one agent of each replica, each in turn."""
-    agents = torch.arange(sim.groups[name].size, device=sim.device)
-    return torch.arange(sim.num_envs, device=sim.device)[:, None] % len(agents) == agents
+    seat = torch.arange(sim.num_envs, device=sim.device) % agents
+    return seat[:, None] == torch.arange(agents, device=sim.device)
 
 
-@torch.no_grad()
-def _play_rows(policy: Policy, step: Step, rows: Tensor, actions: Parts) -> Parts:
-    """Write the policy's choices into `actions` for the agents `rows`, counted through all replicas."""
-
-    def at_rows(parts: Parts) -> Tensor:
-        return take(each_part(parts, lambda part: part.flatten(0, 1)), rows)
-
-    mask = at_rows(step.action_mask[policy.name]) if policy.actions.branches else None
-    inputs = Inputs(at_rows(step.obs[policy.name]), rows % policy.agents)
-    chosen: Any = policy.for_simulator(policy.distribution(inputs, mask).draw())
-    pairs = (
-        [(actions, chosen)]
-        if isinstance(actions, Tensor)
-        else [(actions[kind], chosen[kind]) for kind in actions]
-    )
-    for target, values in pairs:
-        target.view(-1, *target.shape[2:]).index_copy_(0, rows, values.to(target.dtype))
-    return actions
+def _rows(chosen: Tensor) -> Tensor:
+    return chosen.view(-1).nonzero().squeeze(1)

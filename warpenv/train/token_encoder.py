@@ -45,11 +45,15 @@ class TokenEncoder(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         table = embedding(self.rows_of_token, self.rows, padding_idx=0).sum(1)
         looks = [pointers(tokens) for pointers in self.pointers]
-        embedded = embedding(torch.cat([tokens, *(window for window, _ in looks)], -1), table)
+        windows = [window for window, _ in looks]
+        embedded = embedding(torch.cat([tokens, *windows], -1), table)  # (..., tokens, embedding_size)
         if any(self.averaged):
             parts = zip(embedded.split(self.sizes, -2), [*self.averaged, False], strict=True)
             embedded = torch.cat([part.mean(-2, True) if averaged else part for part, averaged in parts], -2)
-        return elu(sum((offsets for _, offsets in looks), self.linear(embedded.flatten(-2))))
+        encoded = self.linear(embedded.flatten(-2))
+        for _, embedded_offsets in looks:
+            encoded = encoded + embedded_offsets
+        return elu(encoded)
 
 
 class _Pointers(nn.Module):
@@ -91,9 +95,8 @@ class _Pointers(nn.Module):
         inside = ((around >= 0) & (around < self.extents)).all(-1)
         window = tokens.gather(-1, self.start + (around * self.strides).sum(-1) * inside)
         offsets = ((places.diff(dim=-2).clamp(-NEAR, NEAR) + NEAR) * self.offset_strides).sum(-1)
-        return window.where(inside, self.nothing), embedding(offsets + self.offset_starts, self.offsets).sum(
-            -2
-        )
+        embedded_offsets = embedding(offsets + self.offset_starts, self.offsets).sum(-2)
+        return window.where(inside, self.nothing), embedded_offsets
 
 
 def _rows_of_token(tokens: Tokens) -> Tensor:

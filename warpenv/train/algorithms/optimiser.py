@@ -6,13 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from warpenv.runtime.cores import share_cores
 from warpenv.train import distributed
 
 ALIGNMENT = 16  # floats; vectorised kernels want each parameter on a 64-byte boundary
 
 
 class FlatAdam:
-    """Moves the given parameters into one buffer and steps them. Its state is all on the device."""
+    """Moves the given parameters into one buffer and steps them. Its state is all on the device.
+
+    Set `learning_rate`, a scalar tensor, in place. `state` holds what a checkpoint must keep.
+    """
 
     def __init__(self, parameters: Iterable[nn.Parameter], max_grad_norm: float, fused: bool) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
@@ -37,6 +41,7 @@ class FlatAdam:
 
     def step(self, loss: Tensor) -> Tensor:
         """Descend the gradient of `loss`, averaged over the processes, and return its unclipped norm."""
+        share_cores()
         gradient = self._join(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
         if distributed.world_size() > 1:
             distributed.total(gradient).div_(distributed.world_size())

@@ -1,142 +1,133 @@
-"""Proximal policy optimisation (Schulman et al., 2017) of one group's policy, with A2C as a setting."""
+"""Proximal policy optimisation (Schulman et al., 2017) with generalised advantage estimation (2016).
 
-import math
+A step is forced when the mask leaves one choice on each branch. It has no policy gradient, so the update
+leaves it out, and its reward and discount go to the decision before it.
+"""
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from warpenv.train.algorithms.advantages import accumulate_backwards, return_terms
+from warpenv.train.algorithms.algorithm import Algorithm, AlgorithmSettings, Fraction, Schedule, scheduled
 from warpenv.train.algorithms.optimiser import FlatAdam
-from warpenv.train.collect.rollout import SKIPPING_PAYS_BELOW, Experience
+from warpenv.train.collect.actor import SKIPPING_PAYS_BELOW
+from warpenv.train.collect.experience import Experience
+from warpenv.train.collect.samplers import RowSampler
 from warpenv.train.execution import Execution
 from warpenv.train.normalisers import VARIANCE_FLOOR, mean_and_variance
-from warpenv.train.runs.config import GroupConfig, scheduled
 
-STATISTICS = (
-    "loss",
-    "policy_loss",
-    "value_loss",
-    "entropy",
-    "kl",
-    "clip_fraction",
-    "grad_norm",
-    "explained_variance",
-    "decision_share",
-)
-MIN_BLOCKS = 256  # a minibatch is drawn from at least this many separate places
-MOMENT_ROWS = 4096  # rows of a rollout that update the normalisers
+NORMALISER_ROWS = 4096  # of a rollout, drawn at random, that the normalisers learn from
 MIN_PADDED_ROWS = 1024  # of a minibatch: a GPU is no quicker on fewer
 
 
-class Learner:
-    """Improves a policy from its group's `Experience`: choose rows, estimate returns, descend the loss."""
+class PPOSettings(AlgorithmSettings):
+    """The settings of PPO and A2C."""
 
-    def __init__(self, experience: Experience, config: GroupConfig, execution: Execution) -> None:
-        self.experience, self.policy, self.config = experience, experience.policy, config
-        self.execution = execution
-        # One step from the policy that acted has a ratio of 1, where PPO's gradient is A2C's.
-        self.epochs, self.minibatches = (
-            (config.epochs, config.minibatches) if config.algorithm == "ppo" else (1, 1)
+    epochs: PositiveInt = 4
+    minibatches: PositiveInt = 4
+    clip: PositiveFloat = 0.2  # ε
+    gamma: Fraction = 0.99  # the discount, applied at each step of the simulator
+    gae_lambda: Fraction = 0.95  # applied at each decision, and not at forced steps
+    learning_rate: Schedule = (1e-3,)
+    entropy_weight: Schedule = (0.0,)
+    value_weight: NonNegativeFloat = 0.5
+    max_grad_norm: PositiveFloat = 0.5
+    normalise_advantages: bool = True
+    forced_critic_stride: PositiveInt = 16  # the critic is also trained on every n-th forced step
+
+
+class PPO(Algorithm):
+    """Estimates advantages over the rollout, then descends the clipped objective for a few epochs.
+
+    Tensors over the rollout are (steps + 1, envs, agents), and `rows` number the places in them.
+    """
+
+    Settings = PPOSettings
+    settings: PPOSettings
+    statistics = (
+        *("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"),  # from `loss`
+        "grad_norm",
+        *("explained_variance", "decision_share"),  # from `training_table`
+    )
+
+    def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
+        super().__init__(experience, settings, execution)
+        self.sampler = RowSampler(experience, settings.minibatches, execution.speed.shuffle_block)
+        self.optimiser = FlatAdam(
+            self.policy.parameters(), settings.max_grad_norm, execution.speed.fused_adam
         )
-        self.optimiser = FlatAdam(self.policy.parameters(), config.max_grad_norm, execution.speed.fused_adam)
         self.entropy_weight = self.optimiser.weights.new_zeros(())
 
         times, envs, agents = experience.alive.shape
-        self.width, self.size = envs * agents, (times - 1) * envs * agents  # rows of a step, of a rollout
-        if self.minibatches > self.size:
-            raise ValueError(
-                f"{self.size} samples of {self.policy.name!r} cannot make {self.minibatches} minibatches"
-            )
         device = experience.alive.device
-        self.last_rows = torch.arange(self.size, self.size + self.width, device=device)
-        self.all_rows = self._whole_minibatches(torch.arange(self.size, device=device))
-        # A rollout may end on a forced step, so the critic learns some: the first row's, and a lattice.
-        t, replica = torch.arange(times, device=device).view(-1, 1, 1), torch.arange(envs, device=device)
-        self.anchors = (t == 0) | ((t + replica[:, None]) % config.forced_critic_stride == 0)
+        t = torch.arange(times, device=device).view(-1, 1, 1)
+        replica = torch.arange(envs, device=device).view(-1, 1)
         self.before_last = t < times - 1
+        self.last_rows = self.sampler.size + torch.arange(envs * agents, device=device)
+        # A rollout may end on a forced step and bootstrap from its value. So the critic is trained on a
+        # sample of forced steps: all at time 0, and every n-th one, staggered over the replicas.
+        self.critic_sample = (t == 0) | ((t + replica) % settings.forced_critic_stride == 0)
 
         self.may_skip = execution.speed.skip_forced and experience.may_be_forced
-        self._value = execution.compiled(self.value, self.may_skip)
-        self._loss = execution.compiled(self.loss, self.may_skip)
-        self._counted = execution.compiled(self.counted)
-        self._return_terms = execution.compiled(self.return_terms)
-        self._samples = execution.compiled(self.samples)
         self._learn = execution.graphed(self.learn)
+        self._learned_from = execution.compiled(self.learned_from)
+        self._value = execution.compiled(self.value, varying_rows=self.may_skip)
+        self._return_terms = execution.compiled(self.return_terms)
+        self._training_table = execution.compiled(self.training_table)
+        self._loss = execution.compiled(self.loss, varying_rows=self.may_skip)
 
     def update(self, progress: float) -> Tensor:
-        """Learn from the rollout in storage, and return the values of `STATISTICS`."""
-        self.optimiser.learning_rate.fill_(scheduled(self.config.learning_rate, progress))
-        self.entropy_weight.fill_(scheduled(self.config.entropy_weight, progress))
-        return self._learn(*self.choose_rows())
+        self.optimiser.learning_rate.fill_(scheduled(self.settings.learning_rate, progress))
+        self.entropy_weight.fill_(scheduled(self.settings.entropy_weight, progress))
+        return self._learn(self.rows_to_learn(), self.truncated_rows())
 
-    def counted(self) -> tuple[Tensor, Tensor]:
-        """Where the actor learns, and where the critic does."""
-        experience = self.experience
-        decides = experience.decides()
-        valued = decides | (self.anchors & experience.alive & experience.learning)
-        return decides & self.before_last, valued & self.before_last
-
-    @torch.no_grad()
-    def choose_rows(self) -> tuple[Tensor | None, Tensor]:
-        """The rows to learn from (None for all of them), and the rows where a time limit cut an episode."""
-        # The last row of the storage has no weight in the loss, so it can pad the others.
-        rows, agents = None, self.policy.agents
-        if self.may_skip:
-            rows = self._counted()[1].view(-1).nonzero().squeeze(1)
-            rows = self.execution.padded(rows, self.minibatches * MIN_PADDED_ROWS, filler=self.size)
-            rows = self._whole_minibatches(rows) if len(rows) <= SKIPPING_PAYS_BELOW * self.size else None
-        cut = self.experience.storage.truncated.view(-1).nonzero()
-        cut = cut * agents + torch.arange(agents, device=cut.device) if agents > 1 else cut
-        return rows, self.execution.padded(cut.view(-1), self.width, filler=0)
-
-    def _whole_minibatches(self, rows: Tensor) -> Tensor:
-        missing = -len(rows) % self.minibatches if len(rows) else self.minibatches
-        return torch.nn.functional.pad(rows, (0, missing), value=self.size)
-
-    def learn(self, rows: Tensor | None, cut: Tensor) -> Tensor:
+    def learn(self, rows: Tensor | None, truncated_rows: Tensor) -> Tensor:
         """The whole update. Every shape follows from those of the arguments, so it can be one CUDA graph."""
-        rows = self.all_rows if rows is None else rows
+        policy = self.policy
+        rows = self.sampler.all_rows if rows is None else rows
         with torch.no_grad():
-            actor_counts, critic_counts = self._counted()
-            values, returns = self.returns(rows, cut, actor_counts)
-            # What the normalisers learn from is drawn afresh, which keeps their cost apart from the batch's.
-            seen = rows[torch.randint(len(rows), (min(len(rows), MOMENT_ROWS),), device=rows.device)]
-            seen_counts = critic_counts.view(-1)[seen]
-            if self.config.normalise_values:
-                self.policy.value_moments.update(returns.view(-1)[seen], seen_counts)
-            samples, summary = self._samples(values, returns, actor_counts, critic_counts)
+            trains_actor, trains_critic = self._learned_from()
+            advantages, returns = self.advantages(rows, truncated_rows, trains_actor)
+            shown = rows[torch.randint(len(rows), (min(len(rows), NORMALISER_ROWS),), device=rows.device)]
+            shown_counts = trains_critic.view(-1)[shown]
+            if policy.config.normalise_values:
+                policy.value_moments.update(returns.view(-1)[shown], shown_counts)
+            table, rollout_statistics = self._training_table(advantages, returns, trains_actor, trains_critic)
 
-        self.policy.model.train()
-        terms, norms = [], []
-        for _ in range(self.epochs):
-            for minibatch in self.shuffled(rows):
-                loss, minibatch_terms = self._loss(minibatch, samples)
-                norms.append(self.optimiser.step(loss))
-                terms.append(minibatch_terms)
-        self.policy.model.eval()
+        policy.model.train()
+        loss_statistics, grad_norms = [], []
+        for _ in range(self.settings.epochs):
+            for minibatch in self.sampler.epoch(rows):
+                loss, statistics = self._loss(minibatch, table)
+                grad_norms.append(self.optimiser.step(loss))
+                loss_statistics.append(statistics)
+        policy.model.eval()
 
         # Only now, so that the update saw the observations just as the rollout did.
-        if self.config.normalise_observations:
-            inputs = self.experience.inputs(seen)
-            self.policy.observation_normaliser.update(inputs.obs, seen_counts)
-            self.policy.state_normaliser.update(inputs.state, seen_counts)
-        return torch.cat([torch.stack(terms).mean(0), torch.stack(norms).mean(0, keepdim=True), summary])
+        if policy.config.normalise_observations:
+            inputs = self.experience.inputs(shown)
+            policy.observation_normaliser.update(inputs.obs, shown_counts)
+            policy.state_normaliser.update(inputs.state, shown_counts)
+        mean_grad_norm = torch.stack(grad_norms).mean(0, keepdim=True)
+        return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics])
+
+    def advantages(self, rows: Tensor, truncated_rows: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
+        """The advantages and the λ-returns over the rollout. They are right at `rows`."""
+        values = torch.zeros_like(self.experience.reward)
+        for chunk in (*rows.view(self.settings.minibatches, -1), self.last_rows):
+            values.view(-1).scatter_(0, chunk, self._value(chunk))
+        final_values = torch.zeros_like(values)
+        if len(truncated_rows):
+            for chunk in truncated_rows.split(len(self.last_rows)):
+                final_values.view(-1).scatter_(0, chunk, self._value(chunk, True))
+        returns = accumulate_backwards(*self._return_terms(values, final_values, decides))
+        returns = torch.cat([returns, values[-1:]])
+        return returns - values, returns
 
     def value(self, rows: Tensor, final: bool = False) -> Tensor:
+        """V(s) at `rows`; with `final`, of the states in which episodes ended there."""
         return self.policy.value(self.experience.inputs(rows, final))
-
-    def returns(self, rows: Tensor, cut: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
-        """The critic's values and the λ-returns, each (steps + 1, envs, agents); right at `rows`."""
-        values, final_values = (
-            torch.zeros_like(self.experience.reward),
-            torch.zeros_like(self.experience.reward),
-        )
-        for chunk in (*rows.view(self.minibatches, -1), self.last_rows):
-            values.view(-1).scatter_(0, chunk, self._value(chunk))
-        for chunk in cut.split(self.width) if len(cut) else ():
-            final_values.view(-1).scatter_(0, chunk, self._value(chunk, True))
-        returns = accumulate_backwards(*self._return_terms(values, final_values, decides))
-        return values, torch.cat([returns, values[-1:]])
 
     def return_terms(self, values: Tensor, final_values: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
         experience = self.experience
@@ -147,68 +138,97 @@ class Learner:
             decides[1:],
             experience.agent_terminated[1:] | experience.storage.terminated[1:, :, None],
             experience.storage.truncated[1:, :, None],
-            self.config.gamma,
-            self.config.gae_lambda,
+            self.settings.gamma,
+            self.settings.gae_lambda,
         )
 
-    def samples(
-        self, values: Tensor, returns: Tensor, actor_counts: Tensor, critic_counts: Tensor
+    def training_table(
+        self, advantages: Tensor, returns: Tensor, trains_actor: Tensor, trains_critic: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """What the loss needs of each row, side by side for one gather, and the rollout's statistics."""
-        decisions = actor_counts.sum()
-        actor_weight = actor_counts / decisions.clamp(min=1)
-        critic_weight = critic_counts / critic_counts.sum().clamp(min=1)
-        errors = torch.where(critic_counts, returns - values, 0)
-        returns = torch.where(critic_counts, returns, 0)
-        unexplained = mean_and_variance(errors, critic_weight)[1]
-        explained = 1 - unexplained / (mean_and_variance(returns, critic_weight)[1] + VARIANCE_FLOOR)
-        advantages = errors
-        if self.config.normalise_advantages:
-            mean, variance = mean_and_variance(errors, actor_weight)
-            advantages = (errors - mean) * (variance + VARIANCE_FLOOR).rsqrt()
-        targets = self.policy.value_moments(returns)
-        columns = [self.experience.log_prob, advantages, targets, actor_weight, critic_weight]
-        return torch.stack(columns, -1).flatten(0, 2), torch.stack([explained, decisions / self.size])
+        """What `loss` needs of each row, side by side for one gather, and two statistics of the rollout."""
+        decisions = trains_actor.sum()
+        actor_weight = trains_actor / decisions.clamp(min=1)
+        critic_weight = trains_critic / trains_critic.sum().clamp(min=1)
+        advantages = torch.where(trains_critic, advantages, 0)
+        returns = torch.where(trains_critic, returns, 0)
 
-    def shuffled(self, rows: Tensor) -> Tensor:
-        """(minibatches, rows). A large batch moves in blocks, which are quicker to sort and to gather."""
-        if self.minibatches == 1:
-            return rows[None]
-        length = len(rows) // self.minibatches
-        block = math.gcd(
-            length, self.execution.speed.shuffle_block, 1 << (length // MIN_BLOCKS // 2).bit_length()
-        )
-        blocks = rows.view(-1, block)
-        # A sort of random keys is certain to be capturable; on a CPU it is the slower way.
-        order = (
-            torch.rand(len(blocks), device=rows.device).argsort()
-            if rows.is_cuda
-            else torch.randperm(len(blocks))
-        )
-        return blocks.index_select(0, order).view(self.minibatches, length)
+        _, unexplained = mean_and_variance(advantages, critic_weight)
+        _, return_variance = mean_and_variance(returns, critic_weight)
+        explained_variance = 1 - unexplained / (return_variance + VARIANCE_FLOOR)
 
-    def loss(self, rows: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss of a minibatch, and the first six of `STATISTICS`."""
-        old_log_prob, advantage, target, actor_weight, critic_weight = samples.index_select(0, rows).unbind(1)
+        if self.settings.normalise_advantages:
+            mean, variance = mean_and_variance(advantages, actor_weight)
+            advantages = (advantages - mean) * (variance + VARIANCE_FLOOR).rsqrt()
+        value_targets = self.policy.value_moments(returns)
+        columns = [self.experience.log_prob, advantages, value_targets, actor_weight, critic_weight]
+        table = torch.stack(columns, -1).flatten(0, 2)
+        return table, torch.stack([explained_variance, decisions / self.sampler.size])
+
+    def loss(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss of a minibatch, and its six statistics."""
+        settings = self.settings
+        old_log_prob, advantage, value_target, actor_weight, critic_weight = table.index_select(
+            0, rows
+        ).unbind(1)
+        # Each weight sums to 1 over the rollout, so these weighted sums are means over the minibatch.
+        actor_weight = actor_weight * settings.minibatches
+        critic_weight = critic_weight * settings.minibatches
         mask, action = self.experience.choices(rows)
         distribution, value = self.policy(self.experience.inputs(rows), mask)
-        # The weights sum to 1 over the rollout, and are 0 for dead agents and forced steps.
-        actor_weight, critic_weight = actor_weight * self.minibatches, critic_weight * self.minibatches
 
+        # The clipped surrogate objective: min(r A, clip(r, 1 - ε, 1 + ε) A), with r = π(a|s) / π_old(a|s).
         log_ratio = torch.where(actor_weight > 0, distribution.log_prob(action) - old_log_prob, 0)
         ratio = log_ratio.exp()
-        clipped = ratio.clamp(1 - self.config.clip, 1 + self.config.clip)
-        policy_loss = -(actor_weight * torch.minimum(ratio * advantage, clipped * advantage)).sum()
-        value_loss = (critic_weight * (value - target).square()).sum()
-        loss = policy_loss + self.config.value_weight * value_loss
-        rewards_entropy = any(self.config.entropy_weight)
-        with torch.set_grad_enabled(rewards_entropy):
+        clipped_ratio = ratio.clamp(1 - settings.clip, 1 + settings.clip)
+        surrogate = torch.minimum(ratio * advantage, clipped_ratio * advantage)
+        policy_loss = -(actor_weight * surrogate).sum()
+
+        value_loss = (critic_weight * (value - value_target).square()).sum()
+        loss = policy_loss + settings.value_weight * value_loss
+
+        has_entropy_bonus = any(settings.entropy_weight)
+        with torch.set_grad_enabled(has_entropy_bonus):
             entropy = (actor_weight * distribution.entropy()).sum()
-        if rewards_entropy:
+        if has_entropy_bonus:
             loss = loss - self.entropy_weight * entropy
 
         with torch.no_grad():
-            kl = (actor_weight * (ratio - 1 - log_ratio)).sum()
-            clip_fraction = (actor_weight * (ratio != clipped)).sum()
-            terms = torch.stack([loss, policy_loss, value_loss, entropy, kl, clip_fraction])
-        return loss, terms
+            approximate_kl = (actor_weight * (ratio - 1 - log_ratio)).sum()
+            clip_fraction = (actor_weight * (ratio != clipped_ratio)).sum()
+            statistics = torch.stack([loss, policy_loss, value_loss, entropy, approximate_kl, clip_fraction])
+        return loss, statistics
+
+    def learned_from(self) -> tuple[Tensor, Tensor]:
+        """Where the actor is trained, and where the critic is."""
+        experience = self.experience
+        decides = experience.decides()
+        sampled = self.critic_sample & experience.alive & experience.learning
+        return decides & self.before_last, (decides | sampled) & self.before_last
+
+    def rows_to_learn(self) -> Tensor | None:
+        """The rows that have weight in the loss, or None where picking them out would not pay."""
+        if not self.may_skip:
+            return None
+        with torch.no_grad():
+            _, trains_critic = self._learned_from()
+        rows = trains_critic.view(-1).nonzero().squeeze(1)
+        rows = self.execution.padded(rows, self.settings.minibatches * MIN_PADDED_ROWS, self.sampler.filler)
+        return self.sampler.filled(rows) if len(rows) <= SKIPPING_PAYS_BELOW * self.sampler.size else None
+
+    def truncated_rows(self) -> Tensor:
+        """The rows of every agent whose episode a time limit has just cut."""
+        agents = self.policy.agents
+        rows = self.experience.storage.truncated.view(-1).nonzero()  # (cuts, 1), of time and replica
+        if agents > 1:
+            rows = rows * agents + torch.arange(agents, device=rows.device)
+        return self.execution.padded(rows.view(-1), len(self.last_rows), filler=0)
+
+    def state(self) -> dict[str, Tensor]:
+        return self.optimiser.state
+
+
+class A2C(PPO):
+    """One step on the whole rollout. The ratio is then 1, and PPO's gradient is the plain one."""
+
+    def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
+        super().__init__(experience, settings.model_copy(update={"epochs": 1, "minibatches": 1}), execution)

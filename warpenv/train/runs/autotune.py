@@ -25,12 +25,16 @@ def _used_bytes(device: torch.device) -> int:
 def _probe(trainer: Trainer) -> tuple[float, int]:
     """Agent-steps a second, and the bytes in use."""
     warm_up = WARM_UP_CALLS + 1 if trainer.execution.graphs else 1
-    speeds = [trainer.iterate()["speed/agent_steps_per_s"] for _ in range(warm_up + 2)]
-    return max(speeds[warm_up:]), _used_bytes(trainer.sim.device)
+    with trainer:
+        speeds = [trainer.iterate()["speed/agent_steps_per_s"] for _ in range(warm_up + 2)]
+        return max(speeds[warm_up:]), _used_bytes(trainer.sim.device)
 
 
 def pick_num_envs(build: Callable[[int], Trainer], device: torch.device) -> int:
-    """Double the batch of `build(num_envs)` while it gets faster, memory lasts and the run stays long."""
+    """Double the batch of `build(num_envs)` while it gets faster, memory lasts and the run stays long.
+
+    Returns the smallest number of replicas that is nearly as fast as the best. Every process must call it.
+    """
     before, room = _used_bytes(device), MEMORY_SHARE * free_bytes(device)
     speeds: dict[int, float] = {}
     num_envs = FIRST_BATCH * distributed.world_size()
@@ -44,7 +48,7 @@ def pick_num_envs(build: Callable[[int], Trainer], device: torch.device) -> int:
             break
         too_large = 2 * (used - before) > room or trainer.iterations < 2 * MIN_ITERATIONS
         del trainer
-        gc.collect()  # a trainer's graphs refer back to it
+        gc.collect()  # a trainer's parts refer to each other
         torch.cuda.empty_cache()
         levelled = speeds.get(num_envs // 4, 0) >= GOOD_ENOUGH * max(speeds.values())
         if levelled or any(distributed.gather(too_large)):

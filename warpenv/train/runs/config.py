@@ -1,12 +1,10 @@
 """The settings of a training run: the `train:` section of a run file."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-import numpy as np
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -17,120 +15,78 @@ from pydantic import (
     model_validator,
 )
 
-Width = Annotated[int, Field(ge=1, le=16_384)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-# One value, or several that are spread evenly over the run and joined by straight lines.
-Schedule = Annotated[
-    tuple[NonNegativeFloat, ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else (value,)),
-    Field(min_length=1),
-]
+from warpenv.errors import describe_invalid
+from warpenv.train.algorithms import ALGORITHMS
+from warpenv.train.algorithms.algorithm import AlgorithmSettings
+from warpenv.train.execution import SpeedConfig
+from warpenv.train.networks import NetworkConfig
+from warpenv.train.selfplay import SelfPlayConfig
+
+DEFAULT_ALGORITHM = "ppo"
 
 
-def scheduled(schedule: Schedule, progress: float) -> float:
-    """The value of a schedule when the share `progress` of the run is done."""
-    return float(np.interp(progress * (len(schedule) - 1), range(len(schedule)), schedule))
-
-
-def explain(error: ValidationError) -> str:
-    """A validation error on one line."""
-    faults = (
-        [".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")]
-        for each in error.errors()
-    )
-    return "; ".join(": ".join(filter(None, fault)) for fault in faults)
-
-
-class NetworkConfig(BaseModel):
-    """What a policy is built from. A checkpoint keeps it beside the weights."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    hidden: tuple[Width, ...] = (64, 64)  # widths of the hidden layers
-    activation: Literal["tanh", "relu"] = "tanh"
-    shared_trunk: bool = False  # actor and critic share the encoder and hidden layers
-    agent_embedding: Width | Literal[0] = 0  # width of an embedding of the agent's index
-    central_critic: bool = False  # the critic also sees the whole replica
-    normalise_observations: bool = True
-    normalise_values: bool = True
-    initial_std: PositiveFloat = 0.6  # of continuous actions, in half-widths of the range
-    model: str | None = None  # `module:factory` of your own torch model
-
-    @model_validator(mode="after")
-    def _check_trunk(self) -> Self:
-        if self.shared_trunk and self.central_critic:
-            raise ValueError("a central critic cannot share its trunk with the actor")
-        return self
+def _settings_type(algorithm: Any) -> type[AlgorithmSettings]:
+    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
+        raise ValueError(f"algorithm={algorithm!r}: expected one of {', '.join(ALGORITHMS)}")
+    return ALGORITHMS[algorithm].Settings
 
 
 class GroupConfig(NetworkConfig):
-    """How one group is played, and how it learns."""
+    """How one group is played, and how it learns.
+
+    Any key that is not a field here is a setting of the `algorithm`. Those are checked by its own `Settings`,
+    and can be read as attributes, as in `config.gamma`.
+    """
+
+    model_config = ConfigDict(extra="allow")
 
     mode: Literal["train", "frozen", "random", "constant", "scripted"] = "train"
     load: Path | None = None  # a run or checkpoint to take this group's policy from
     action: float = 0  # what a constant group plays
     script: str | None = None  # `module:function` that plays a scripted group
+    algorithm: str = DEFAULT_ALGORITHM
 
-    algorithm: Literal["ppo", "a2c"] = "ppo"  # a2c: one step on the whole rollout
-    epochs: PositiveInt = 4
-    minibatches: PositiveInt = 4
-    clip: PositiveFloat = 0.2
-    gamma: Fraction = 0.99  # discount per step of the simulator
-    gae_lambda: Fraction = 0.95  # applied once per decision, not on forced steps
-    learning_rate: Schedule = (1e-3,)
-    entropy_weight: Schedule = (0.0,)
-    value_weight: NonNegativeFloat = 0.5
-    max_grad_norm: PositiveFloat = 0.5
-    normalise_advantages: bool = True
-    forced_critic_stride: PositiveInt = 16  # the critic learns one forced step in so many
+    @model_validator(mode="before")
+    @classmethod
+    def _check_algorithm_settings(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        own = {key: value for key, value in given.items() if key in cls.model_fields}
+        others = {key: value for key, value in given.items() if key not in own}
+        settings = _settings_type(own.get("algorithm", DEFAULT_ALGORITHM)).model_validate(others)
+        return own | dict(settings)
 
     @model_validator(mode="after")
     def _check_mode(self) -> Self:
         if (self.mode == "scripted") != (self.script is not None):
             raise ValueError("`mode: scripted` and `script` go together")
-        if self.load is not None and self.mode not in ("train", "frozen"):
+        if self.load is not None and not self.has_network:
             raise ValueError(f"`load` needs `mode: train` or `mode: frozen`, not `mode: {self.mode}`")
         return self
 
     @property
+    def has_network(self) -> bool:
+        """Whether the group is played by a policy of its own, learning or frozen."""
+        return self.mode in ("train", "frozen")
+
+    @property
     def network(self) -> NetworkConfig:
+        """The settings that the group's policy is built from."""
         return NetworkConfig(**self.model_dump(include=set(NetworkConfig.model_fields)))
 
-
-class SpeedConfig(BaseModel):
-    """How the work is run. None of it changes what is optimised."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 where it pays
-    cuda_graphs: bool = True
-    compile: bool | Literal["auto", "autotune"] = "auto"  # auto: in long runs
-    pad_layers: bool = True  # pad bfloat16 products on a GPU to multiples of 8
-    fused_adam: bool = True
-    skip_forced: bool = True  # leave forced steps and dead agents out of the batches
-    shuffle_block: PositiveInt = 32  # large batches are shuffled in runs of this length
-
-
-class SelfPlayConfig(BaseModel):
-    """Play against past checkpoints of the policy, and measure its win rates."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    past_share: Fraction = Field(0.5, description="Share of the replicas with a past opponent.")
-    pool_size: Annotated[int, Field(ge=1, le=1024)] = Field(16, description="Checkpoints kept.")
-    save_every: PositiveInt = Field(10, description="Iterations between additions to the pool.")
-    against: tuple[str, ...] = Field(("random",), description="Fixed policies to measure win rates against.")
-    measure_every: PositiveInt = Field(50, description="Iterations between measurements.")
-    games: PositiveInt = Field(256, description="Games against each of them, in each measurement.")
+    @property
+    def algorithm_settings(self) -> AlgorithmSettings:
+        """The settings of the group's algorithm, in its own class."""
+        return _settings_type(self.algorithm).model_validate(self.model_extra)
 
 
 class TrainConfig(GroupConfig):
-    """A whole run. The fields it inherits are the defaults of every group."""
+    """A whole run. The settings that it inherits, and those of its algorithm, are every group's defaults."""
 
     total_steps: PositiveInt = 1_000_000  # steps of one replica, summed over all of them
     rollout_length: PositiveInt = 32
     stack: PositiveInt = 1  # observations stacked for the policy
-    groups: dict[str, dict[str, Any]] = {}  # what differs for each group
+    groups: dict[str, dict[str, Any]] = Field(default_factory=dict)  # what differs for each group
     speed: SpeedConfig = SpeedConfig()
     self_play: SelfPlayConfig | None = None
     target_return: float | None = None  # stop once every trained group averages this
@@ -145,12 +101,27 @@ class TrainConfig(GroupConfig):
             try:
                 self.for_group(name)
             except ValidationError as error:
-                raise ValueError(f"in the group {name!r}: {explain(error)}") from None
+                raise ValueError(
+                    f"in the group {name!r}: {describe_invalid(error, kind='setting')}"
+                ) from None
         return self
 
+    @classmethod
+    def checked(cls, settings: Mapping[str, Any]) -> Self:
+        """A config from plain data, or a ValueError that names each wrong setting."""
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            algorithm = _settings_type(settings.get("algorithm", DEFAULT_ALGORITHM))
+            reasons = describe_invalid(error, [*cls.model_fields, *algorithm.model_fields], "setting")
+            raise ValueError(f"the training settings are wrong: {reasons}") from None
+
     def for_group(self, name: str) -> GroupConfig:
-        defaults = self.model_dump(include=set(GroupConfig.model_fields))
-        return GroupConfig.model_validate(defaults | self.groups.get(name, {}))
+        """The defaults, with the group's own changes."""
+        changes = self.groups.get(name, {})
+        algorithm = _settings_type(changes.get("algorithm", self.algorithm))
+        defaults = self.model_dump(include={*GroupConfig.model_fields, *algorithm.model_fields})
+        return GroupConfig.model_validate(defaults | changes)
 
     def named_code(self) -> list[str]:
         """The models and scripts that these settings would import."""

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +21,53 @@ def json_ready(metrics: Metrics) -> dict[str, float | None]:
     return {key: value if math.isfinite(value) else None for key, value in metrics.items()}
 
 
+def parse_record(line: str) -> dict[str, Any] | None:
+    """The metrics on one line of a metrics file, or None if it holds none."""
+    try:
+        record = json.loads(line.strip("\0"))  # a crash can leave zeros before a whole record
+    except (ValueError, RecursionError):
+        return None
+    is_ours = (
+        isinstance(record, dict) and "iteration" in record and isinstance(record.get("steps"), int | float)
+    )
+    return record if is_ours and "version" in record else None
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a metrics file, whatever bytes it holds. A file that is missing has none."""
+    return path.read_text(encoding="utf-8-sig", errors="replace").split("\n") if path.exists() else []
+
+
 def read_metrics(path: Path) -> list[dict[str, Any]]:
-    """The records of a metrics file, less a last line that a kill cut short."""
-    whole_lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in whole_lines if line.strip()]
+    """The records of a metrics file.
+
+    A damaged line is skipped with a warning, and a last line that a kill cut short without one. Raises
+    ValueError for a record from a later release.
+    """
+    records, lines = [], read_lines(path)
+    for number, line in enumerate(lines, 1):
+        record = parse_record(line)
+        if record is None:
+            if line.strip() and number < len(lines):
+                warnings.warn(f"line {number} of {path} holds no metrics, and is skipped", stacklevel=2)
+        elif record["version"] != FORMAT_VERSION:
+            raise ValueError(
+                f"line {number} of {path} has version {record['version']}; only {FORMAT_VERSION} can be read"
+            )
+        else:
+            records.append(record)
+    return records
 
 
 class MetricsLog:
-    """Appends to a run's logs, after dropping what they hold beyond `steps`, where the run resumes."""
+    """Writes the JSON Lines file `lines`, starting from the records `kept`, and TensorBoard's `events`.
 
-    def __init__(self, lines: Path, events: Path, steps: int) -> None:
+    `steps` is where the run resumes, or 0: TensorBoard forgets what it was told of later steps.
+    """
+
+    def __init__(self, lines: Path, events: Path, kept: list[dict[str, Any]], steps: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        kept = [record for record in read_metrics(lines) if record["steps"] <= steps] if steps else []
         with atomic_path(lines) as path:
             path.write_text("".join(json.dumps(record) + "\n" for record in kept), encoding="utf-8")
         self._lines = lines.open("a", encoding="utf-8", buffering=1)
@@ -41,12 +76,14 @@ class MetricsLog:
         )
 
     def write(self, metrics: Metrics) -> None:
+        """Append one iteration's metrics."""
         self._lines.write(json.dumps({"version": FORMAT_VERSION} | json_ready(metrics)) + "\n")
         for key, value in metrics.items():
             if "/" in key:
                 self._events.add_scalar(key, value, int(metrics["steps"]))
 
     def close(self) -> None:
+        """Write out what is still buffered."""
         self._events.close()
         self._lines.close()
 
@@ -56,16 +93,18 @@ def series(records: list[dict[str, Any]], statistic: str) -> Lines:
     lines: Lines = {}
     for record in records:
         for key, value in record.items():
-            if key.startswith(f"{statistic}/") and value is not None:
+            if key.startswith(f"{statistic}/") and isinstance(value, int | float):
                 lines.setdefault(key.partition("/")[2], []).append((record["steps"], value))
     return lines
 
 
 def plot_curves(records: list[dict[str, Any]], path: Path, title: str) -> None:
+    """Draw the learning curves of a run's records into a picture."""
     draw_panels({curve.replace("_", " "): series(records, curve) for curve in CURVES}, path, title)
 
 
 def draw_panels(panels: dict[str, Lines], path: Path, title: str) -> None:
+    """Draw a panel for each entry, with a line for each group, into a picture."""
     from matplotlib.figure import Figure
 
     rows = math.ceil(len(panels) / PANELS_ACROSS)

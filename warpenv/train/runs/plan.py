@@ -1,32 +1,37 @@
 """What to train: a name or a run file, with the caller's changes, checked before any work is done."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from warpenv import registry
 from warpenv.declare.environment import Environment
 from warpenv.files import CONFIGS
-from warpenv.train.runs.checkpoint import Header, source_of
-from warpenv.train.runs.config import TrainConfig, explain
+from warpenv.train.runs import locations
+from warpenv.train.runs.checkpoint import Checkpoint, Header
+from warpenv.train.runs.config import TrainConfig
 
 DEFAULT_NUM_ENVS = 64
 
 
 @dataclass(frozen=True)
 class Plan:
+    """An environment, how to train in it, and on how many replicas."""
+
     env: Environment
     config: TrainConfig
     num_envs: int
 
     def run_file(self) -> dict[str, Any]:
         """The contents of a run file that repeats this plan."""
-        settings = self.env.model_dump(mode="json")
-        train = self.config.model_dump(mode="json")
-        return {"env": source_of(self.env), "settings": settings, "num_envs": self.num_envs, "train": train}
+        return {
+            "env": locations.source_of(self.env),
+            "settings": locations.settings_of(self.env),
+            "num_envs": self.num_envs,
+            "train": self.config.model_dump(mode="json"),
+        }
 
 
 def changed(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,12 +39,21 @@ def changed(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
     merged = dict(base)
     for path, value in changes.items():
         key, dot, rest = str(path).partition(".")
-        value = {rest: value} if dot else value
-        old = merged.get(key)
-        merged[key] = (
-            changed(old if isinstance(old, Mapping) else {}, value) if isinstance(value, Mapping) else value
-        )
+        if dot:
+            value = {rest: value}
+        if isinstance(value, Mapping):
+            old = merged.get(key)
+            value = changed(old if isinstance(old, Mapping) else {}, value)
+        merged[key] = value
     return merged
+
+
+def read_run_file(path: str) -> dict[str, Any]:
+    """A run file's contents. One in a run's folder follows the files that have moved along with that run."""
+    contents = registry.load_config(path)
+    with suppress(ValueError):  # it is in no run's folder
+        return locations.moved(contents, Checkpoint.load(Path(path).parent).moves)
+    return contents
 
 
 def plan(
@@ -50,24 +64,25 @@ def plan(
 ) -> Plan:
     """Start from the run file, or else from the resumed run or the shipped config of that name.
 
-    A `TrainConfig` replaces the `train:` section, and a mapping changes it.
+    A `TrainConfig` replaces the `train:` section, and a mapping changes it. Raises ValueError for a wrong
+    name, file or setting.
     """
-    if registry.is_config(env):
-        file = registry.load_config(str(env))
-    elif resumed is not None and not resumed.config.named_code():
-        file = {"settings": resumed.settings, "train": resumed.config.model_dump()}
-    elif isinstance(env, str) and Path(env).name == env and (shipped := CONFIGS / f"{env}.yaml").is_file():
-        file = registry.load_config(shipped)
-    else:
-        file = {"settings": {}}
+    file = _starting_point(env, resumed)
     source = file.get("env", env)
     stored = {} if isinstance(source, Environment) else file["settings"]
     environment = registry.resolve(source, **{**stored, **(settings or {})})
-    try:
-        if not isinstance(train, TrainConfig):
-            train = TrainConfig.model_validate(changed(file.get("train", {}), train or {}))
-    except ValidationError as error:
-        known = f" (they are {', '.join(TrainConfig.model_fields)})" if "Extra inputs" in str(error) else ""
-        raise ValueError(f"the training settings are wrong: {explain(error)}{known}") from None
+    if not isinstance(train, TrainConfig):
+        train = TrainConfig.checked(changed(file.get("train", {}), train or {}))
     num_envs = file.get("num_envs", resumed.num_envs if resumed else DEFAULT_NUM_ENVS)
     return Plan(environment, train, num_envs)
+
+
+def _starting_point(env: registry.EnvironmentLike, resumed: Header | None) -> dict[str, Any]:
+    if registry.is_config(env):
+        return read_run_file(str(env))
+    if resumed is not None and not resumed.config.named_code():  # a checkpoint never chooses code to import
+        return {"settings": resumed.settings, "train": resumed.config.model_dump()}
+    is_plain_name = isinstance(env, str) and Path(env).name == env
+    if is_plain_name and (shipped := CONFIGS / f"{env}.yaml").is_file():
+        return registry.load_config(shipped)
+    return {"settings": {}}

@@ -2,31 +2,38 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from warpenv import registry
 from warpenv.declare.environment import Environment
-from warpenv.evaluation import evaluate
+from warpenv.evaluation import evaluate, seeded_draws
 from warpenv.files import atomic_path
-from warpenv.policies import FixedPolicy, Policy, find_policy
+from warpenv.policies import FixedPolicy, Player, Policy, find_policy
 from warpenv.report import Report
+from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
-from warpenv.train.collect.rollout import Player
-from warpenv.train.execution import RandomStream
-from warpenv.train.policy import ModelFactory
-from warpenv.train.runs.checkpoint import Checkpoint
-from warpenv.train.runs.players import fixed_player, imported, load_policy
+from warpenv.train.collect.actor import Actor
+from warpenv.train.networks import ModelFactory
+from warpenv.train.runs.checkpoint import Checkpoint, CheckpointLike, as_checkpoint
+from warpenv.train.runs.fingerprint import Fingerprint
+from warpenv.train.runs.players import fixed_player, load_policy, model_of
+from warpenv.train.runs.resuming import changes_since
 
 MAX_REPORT_STEPS = 10_000  # of an episode with no time limit, which a greedy policy may never end
 MAX_FRAMES = 1000  # of an animation
 
 
 def environment_of(checkpoint: Checkpoint, allow_code: bool = False, /, **settings: object) -> Environment:
-    """The environment that a checkpoint was trained in. Only `allow_code` lets it import what it names."""
+    """The environment that a checkpoint was trained in, with any other `settings`.
+
+    Raises ValueError if the run names outside code, unless `allow_code` lets it be imported.
+    """
     header = checkpoint.header
     if not allow_code and (code := header.named_code()):
         raise ValueError(
@@ -35,35 +42,51 @@ def environment_of(checkpoint: Checkpoint, allow_code: bool = False, /, **settin
     return registry.resolve(header.source, **{**header.settings, **settings})
 
 
+def edits_since(checkpoint: Checkpoint, env: Environment) -> list[str]:
+    """What was edited in `env`'s rules and files since the checkpoint. Other settings are not edits."""
+    try:
+        as_trained = type(env)(**checkpoint.header.settings)
+    except (ValueError, OSError):  # a file of the training is gone, and `env` was given another
+        as_trained = env
+    return changes_since(checkpoint.header, Fingerprint.of(as_trained))
+
+
 def trained_policy(
-    checkpoint: Checkpoint,
+    checkpoint: CheckpointLike,
     greedy: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
     models: Mapping[str, ModelFactory] | None = None,
     players: Mapping[str, Player] | None = None,
     allow_code: bool = False,
 ) -> FixedPolicy:
-    """Every group, played as it was in training."""
-    config = checkpoint.header.config
+    """Every group, played as it was in training. `models` and `players` are as for a `Trainer`.
+
+    It samples from torch's default generator, which `evaluate` seeds. With a `seed`, each policy that is
+    built has a stream of its own. Building raises ValueError for a model or script that the run names, unless
+    it is passed in or `allow_code` lets it be imported.
+    """
+    loaded = as_checkpoint(checkpoint)
+    config = loaded.header.config
 
     def player(sim: Simulator, name: str) -> Player:
         if players and name in players:
             return players[name]
         group, model = config.for_group(name), (models or {}).get(name)
-        if not allow_code and (code := group.script or (None if model else group.model)):
+        code = group.script or (group.model if model is None else None)
+        if code and not allow_code:
             raise ValueError(f"the group {name!r} needs {code!r}: pass it in, or pass allow_code=True")
-        if group.mode not in ("train", "frozen"):
+        if not group.has_network:
             return fixed_player(sim, name, group)
-        policy = load_policy(sim, name, checkpoint, model or (imported(group.model) if group.model else None))
-        return lambda step: policy.play(step, greedy)
+        actor = Actor(load_policy(sim, name, loaded, model_of(group, model)), sim.num_envs)
+        return partial(actor.play, greedy=greedy)
 
     def build(sim: Simulator) -> Policy:
-        random = RandomStream(seed, sim.device)
-        with RandomStream(seed, torch.device("cpu")).active():  # building a network draws its first weights
+        with RandomStream(0, torch.device("cpu")).active():  # building a network draws its first weights
             cast = {name: player(sim, name) for name in sim.groups}
+        draws = nullcontext if seed is None else RandomStream(seed, sim.device).active
 
         def play(step: Step) -> ActionDict:
-            with random.active():
+            with draws():
                 return {name: each(step) for name, each in cast.items()}
 
         return play
@@ -79,16 +102,15 @@ def final_report(
     players: Mapping[str, Player] | None,
 ) -> Report:
     """The run's policies, sampled and greedy, beside its baselines."""
-    config, seed = checkpoint.header.config, checkpoint.header.seed + 1  # not the episodes of the training
-    policies = {
-        name: trained_policy(checkpoint, greedy, seed, models, players, allow_code=True)
-        for name, greedy in (("trained", False), ("trained, greedy", True))
-    }
-    runs, limit = {}, {"max_episode_steps": env.max_episode_steps or MAX_REPORT_STEPS}
-    for name, policy in (policies | {name: find_policy(env, name) for name in config.baselines}).items():
-        with registry.make(
-            env, config.report_episodes, device, "next_step", **{**limit, **policy.settings}
-        ) as sim:
+    config = checkpoint.header.config
+    seed = checkpoint.header.seed + 1  # not the episodes of the training
+    trained = partial(trained_policy, checkpoint, models=models, players=players, allow_code=True)
+    policies = {"trained": trained(greedy=False), "trained, greedy": trained(greedy=True)}
+    policies |= {name: find_policy(env, name) for name in config.baselines}
+    runs = {}
+    for name, policy in policies.items():
+        settings = {"max_episode_steps": env.max_episode_steps or MAX_REPORT_STEPS, **policy.settings}
+        with registry.make(env, config.report_episodes, device, "next_step", **settings) as sim:
             runs[name] = evaluate(sim, policy.build(sim), seed)
     return env.report(runs)
 
@@ -96,7 +118,7 @@ def final_report(
 def save_gif(
     env: Environment, policy: FixedPolicy, path: str | os.PathLike[str], device: str, seed: int
 ) -> Path:
-    """Animate one episode, or its first `MAX_FRAMES` states."""
+    """Animate one episode, or its first `MAX_FRAMES` states. Raises ValueError if `env` has no `render`."""
     from PIL import Image
 
     if type(env).render is Environment.render:
@@ -104,15 +126,13 @@ def save_gif(
     with registry.make(env, 1, device, "next_step", **policy.settings) as sim:
         play, step = policy.build(sim), sim.reset(seed=seed)
         frames = [Image.fromarray(sim.render())]
-        while len(frames) < MAX_FRAMES and not (step.terminated | step.truncated):
-            step = sim.step(play(step))
-            frames.append(Image.fromarray(sim.render()))
+        with seeded_draws(seed, sim.device):
+            while len(frames) < MAX_FRAMES and not (step.terminated | step.truncated):
+                step = sim.step(play(step))
+                frames.append(Image.fromarray(sim.render()))
+    first, *rest = frames
     with atomic_path(path) as temporary:
-        options = {
-            "save_all": True,
-            "append_images": frames[1:],
-            "duration": 1000 / env.render_fps,
-            "loop": 0,
-        }
-        frames[0].save(temporary, "GIF", **options)
+        first.save(
+            temporary, "GIF", save_all=True, append_images=rest, duration=1000 / env.render_fps, loop=0
+        )
     return Path(path)

@@ -4,17 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from warpenv import registry
-from warpenv.policies import constant_player
+from warpenv.policies import Player, constant_player, random_player
 from warpenv.schema.packing import pack
 from warpenv.sim.simulator import Simulator
-from warpenv.train.collect.rollout import Player
-from warpenv.train.policy import ModelFactory, Policy, central_state
-from warpenv.train.runs.checkpoint import Checkpoint, PolicyRecord, require_same
-from warpenv.train.runs.config import GroupConfig, NetworkConfig
+from warpenv.train.collect.actor import Policy
+from warpenv.train.networks import ModelFactory, NetworkConfig
+from warpenv.train.policy import central_state
+from warpenv.train.runs.checkpoint import CheckpointLike, PolicyRecord, as_checkpoint, require_same
+from warpenv.train.runs.config import GroupConfig
 
 
 def imported(name: str) -> Callable[..., Any]:
-    """The function or class that `module:name` or `file.py:name` stands for."""
+    """The function or class that `module:name` or `file.py:name` stands for, or a ValueError."""
     module, _, attribute = name.rpartition(":")
     if not module:
         raise ValueError(f"expected module:name or file.py:name, got {name!r}")
@@ -24,7 +25,15 @@ def imported(name: str) -> Callable[..., Any]:
         raise ValueError(f"cannot import {name!r}: {error}") from error
 
 
+def model_of(config: GroupConfig, given: ModelFactory | None) -> ModelFactory | None:
+    """The model that was passed in, or else the one that the settings name. None for the built-in one."""
+    if given is not None or config.model is None:
+        return given
+    return imported(config.model)
+
+
 def record_of(sim: Simulator, name: str, network: NetworkConfig, own_model: bool) -> PolicyRecord:
+    """What a checkpoint must know of a policy of the group `name`, to refuse it to another schema."""
     group = sim.groups[name]
     interface = {"observation": pack(group.observation), "actions": pack(group.actions)}
     if network.agent_embedding:
@@ -35,9 +44,14 @@ def record_of(sim: Simulator, name: str, network: NetworkConfig, own_model: bool
 
 
 def load_policy(
-    sim: Simulator, name: str, checkpoint: Checkpoint, model: ModelFactory | None = None
+    sim: Simulator, name: str, checkpoint: CheckpointLike, model: ModelFactory | None = None
 ) -> Policy:
-    """A checkpoint's policy for the group `name`. A model of your own is passed in: a file names no code."""
+    """The policy for the group `name`, from a `Checkpoint`, its file or a run's folder, on `sim`'s device.
+
+    A model of your own is passed in, since a file never imports code. Raises ValueError if the checkpoint has
+    no such policy, or one for another schema or model.
+    """
+    checkpoint = as_checkpoint(checkpoint)
     policies = checkpoint.header.policies
     if name not in policies or name not in sim.groups:
         raise ValueError(
@@ -63,5 +77,4 @@ def fixed_player(sim: Simulator, name: str, config: GroupConfig) -> Player:
         return imported(config.script)
     if config.mode == "constant":
         return constant_player(sim, name, config.action)
-    actions = sim.inputs.empty()
-    return lambda step: sim.sample_actions(out=actions)[name]
+    return random_player(sim, name)

@@ -1,128 +1,160 @@
 """The training loop's one step, for every group at once, and the state that a checkpoint keeps of it."""
 
 import math
+import os
 import time
-from collections import deque
 from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from warpenv.errors import WarpenvError
+from warpenv.errors import KernelError, WarpenvError
+from warpenv.policies import Player
+from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.simulator import Simulator
-from warpenv.sim.snapshot import Snapshot
 from warpenv.train import distributed
-from warpenv.train.algorithms.ppo import STATISTICS, Learner
-from warpenv.train.collect.rollout import Player, Rollout
-from warpenv.train.execution import Execution, RandomStream
-from warpenv.train.policy import ModelFactory, Policy
-from warpenv.train.runs.checkpoint import Checkpoint, Header, prefixed, require_same, source_of
+from warpenv.train.algorithms import ALGORITHMS
+from warpenv.train.algorithms.algorithm import Algorithm
+from warpenv.train.collect.actor import Actor, Policy
+from warpenv.train.collect.rollout import RecentEpisodes, Rollout
+from warpenv.train.execution import Execution
+from warpenv.train.networks import ModelFactory
+from warpenv.train.runs import locations, resuming
+from warpenv.train.runs.checkpoint import Checkpoint, CheckpointLike, Header, as_checkpoint, prefixed
 from warpenv.train.runs.config import TrainConfig
+from warpenv.train.runs.fingerprint import Fingerprint
 from warpenv.train.runs.metrics import Metrics
-from warpenv.train.runs.players import fixed_player, imported, load_policy, record_of
+from warpenv.train.runs.plan import changed, read_run_file
+from warpenv.train.runs.players import fixed_player, load_policy, model_of, record_of
 from warpenv.train.selfplay import SelfPlay
 
+ConfigLike = TrainConfig | Mapping[str, Any] | str | os.PathLike[str] | None
+
 MIN_EPISODES = 100  # returns are averaged over the latest episodes: this many, or one for each replica
-MAY_CHANGE_ON_RESUME = {
-    *("total_steps", "target_return", "max_seconds", "speed"),
-    *("checkpoint_seconds", "report_episodes", "baselines"),
-}
 
 
 class DivergedError(WarpenvError):
-    """The loss or its gradient is no longer finite."""
+    """An observation, a reward, the loss or its gradient is no longer finite."""
 
 
 class Trainer:
     """Trains a policy for each group of a simulator. Iterate over it for the metrics of each rollout.
 
+    `config` is a `TrainConfig`, a dict of its settings, or a run file whose `train:` section is used.
     `models` maps groups to factories of your own torch models, and `players` maps groups to functions from
     a `Step` to actions. Under torch.distributed, `sim` holds this process's share of the replicas.
+
+    `resume` is a checkpoint or its path. It gives the seed and the settings, unless they are passed or name
+    code. `allow_changes` lets it go on although the environment's rules or files were edited.
+
+    Raises ValueError for settings that do not fit the simulator, and for a checkpoint of another run.
     """
 
     def __init__(
         self,
         sim: Simulator,
-        config: TrainConfig | None = None,
-        seed: int = 0,
+        config: ConfigLike = None,
+        seed: int | None = None,
         models: Mapping[str, ModelFactory] | None = None,
         players: Mapping[str, Player] | None = None,
-        resume: Checkpoint | None = None,
+        resume: CheckpointLike | None = None,
+        allow_changes: bool = False,
     ) -> None:
-        self.sim, self.config, self.seed = sim, config or TrainConfig(), seed
-        self._first_env = sim.env  # identifies the run; later changes of setting are in the snapshot
+        resumed = None if resume is None else as_checkpoint(resume)
+        if seed is None:
+            seed = resumed.header.seed if resumed else 0
+        self.sim, self.seed = sim, seed
+        self.config = _fitted(_as_config(config, resumed), sim)
         models, self.players = models or {}, dict(players or {})
-        if sim.autoreset != "same_step":
-            raise ValueError(f"training needs autoreset='same_step', not {sim.autoreset!r}")
         if unknown := {*self.config.groups, *models, *self.players} - set(sim.groups):
             raise ValueError(f"there is no group {sorted(unknown)}; the groups are {list(sim.groups)}")
+
         self.num_envs = sim.num_envs * distributed.world_size()
         self.steps_per_iteration = self.num_envs * self.config.rollout_length
         self.iterations = math.ceil(self.config.total_steps / self.steps_per_iteration)
-        self.iteration, self.seconds = 0, 0.0
+        self.iteration, self.seconds, self.stopped = 0, 0.0, False
         self.leads = distributed.rank() == 0  # the one process that writes and prints
-        self.agents = sim.spec.num_agents
-        self.execution = Execution(self.config.speed, sim.device, self.config.total_steps * self.agents)
-        if resume is not None:
-            self._require_same_run(resume.header)
+        self.execution = Execution(
+            self.config.speed, sim.device, self.config.total_steps * sim.spec.num_agents
+        )
+
+        # The environment as it is now identifies the run. Later changes of setting are in the snapshot.
+        self._fingerprint = Fingerprint.of(sim.env)
+        self._first_header = self._describe_run()
+        if resumed is not None:
+            resuming.require_same_run(resumed.header, self._first_header, sim.env, allow_changes)
 
         sim.reset(seed=seed, first_replica=distributed.rank() * sim.num_envs)
         self.policies: dict[str, Policy] = {}
+        self.actors: dict[str, Actor] = {}
         self._scripted = bool(self.players)
-        with RandomStream(seed, torch.device("cpu")).active():
-            trained = self._cast_groups(models, resume)
-        self.rollout = Rollout(sim, self.config.rollout_length, trained, self.players, self.execution)
-        self.learners = {
-            name: Learner(experience, self.config.for_group(name), self.execution)
-            for name, experience in self.rollout.experience.items()
-        }
+        with RandomStream(seed, torch.device("cpu")).active():  # for the first weights
+            for name in sim.groups:
+                self._cast(name, models.get(name), resumed)
+            if len(self.players) == len(sim.groups):
+                raise ValueError("no group is left to train")
+            self.rollout = Rollout(sim, self.config.rollout_length, self.actors, self.players, self.execution)
+            self.learners = {name: self._learner(name) for name in self.rollout.experience}
         self._bind_rollout()
-        self.self_play = self.config.self_play and SelfPlay(self, self.config.self_play)
+        self.self_play = self._start_self_play()
+
         own_seed = np.random.SeedSequence([seed, distributed.rank()]).generate_state(1, np.uint64).item()
         self._random = RandomStream(own_seed, sim.device)
-        self._recent: deque[list[float]] = deque()  # totals of the latest rollouts in which episodes ended
-        if resume is not None:
-            self._restore(resume)
+        self._recent = RecentEpisodes(self.rollout.episode_keys, max(MIN_EPISODES, self.num_envs))
+        if resumed is not None:
+            self._restore(resumed, allow_changes)
 
-    def _cast_groups(
-        self, models: Mapping[str, ModelFactory], resume: Checkpoint | None
-    ) -> dict[str, Policy]:
-        """Give every group a policy or a player, and return the policies that learn."""
-        trained = {}
-        for name in (name for name in self.sim.groups if name not in self.players):
-            config = self.config.for_group(name)
-            if config.mode not in ("train", "frozen"):
+    def _cast(self, name: str, model: ModelFactory | None, resumed: Checkpoint | None) -> None:
+        """Give a group a player, a policy that learns, or a frozen policy that is its player."""
+        config = self.config.for_group(name)
+        if name in self.players or not config.has_network:
+            if model is not None:
+                raise ValueError(f"the group {name!r} is given a model, but no network plays it")
+            if name not in self.players:
                 self.players[name] = fixed_player(self.sim, name, config)
                 self._scripted |= config.mode == "scripted"
-                continue
-            model = models.get(name) or (imported(config.model) if config.model else None)
-            source = resume or (Checkpoint.load(config.load) if config.load else None)
-            policy = (
-                load_policy(self.sim, name, source, model)
-                if source
-                else Policy(self.sim, name, config.network, model)
-            )
-            if self.execution.bfloat16:
-                policy.use_bfloat16(self.config.speed.pad_layers and self.sim.device.type == "cuda")
-            self.policies[name] = policy
-            if config.mode == "train":
-                trained[name] = policy
-            else:
-                self.players[name] = policy.play
-        if not trained:
-            raise ValueError("no group is left to train")
-        return trained
+            return
+        model, source = model_of(config, model), resumed or config.load
+        if source is None:
+            policy = Policy(self.sim, name, config.network, model)
+        else:
+            policy = load_policy(self.sim, name, source, model)
+        if self.execution.bfloat16:
+            policy.use_bfloat16(self.config.speed.pad_layers and self.sim.device.type == "cuda")
+        self.policies[name] = policy
+        self.actors[name] = Actor(policy, self.sim.num_envs)
+        if config.mode == "frozen":
+            self.players[name] = self.actors[name].play
+
+    def _learner(self, name: str) -> Algorithm:
+        config = self.config.for_group(name)
+        return ALGORITHMS[config.algorithm](
+            self.rollout.experience[name], config.algorithm_settings, self.execution
+        )
+
+    def _start_self_play(self) -> SelfPlay | None:
+        if self.config.self_play is None:
+            return None
+        name = next(iter(self.learners))
+        self_play = SelfPlay(self.sim, self.policies[name], self.config.self_play, self.seed)
+        if not self_play.learning.all():
+            self.share_group(name, self_play.play, self_play.learning, capturable=True)
+        return self_play
 
     def share_group(self, name: str, player: Player, learning: Tensor, capturable: bool = False) -> None:
         """Let `player` act for the agents of a trained group where `learning`, (envs, agents), is false.
 
         They are left out of the loss and of the reported return. `capturable` promises that `player` can be
         part of a CUDA graph, as `Policy.play` can; change its weights in place from then on.
+        Raises ValueError if `name` is not a trained group.
         """
+        if name not in self.learners:
+            raise ValueError(f"{name!r} is not a trained group; those are {list(self.learners)}")
         experience = self.rollout.experience[name]
-        experience.stand_in = player
         experience.learning.copy_(learning)
+        experience.stand_in = player
         self._scripted |= not capturable
         self._bind_rollout()
 
@@ -133,129 +165,208 @@ class Trainer:
 
     @property
     def steps(self) -> int:
+        """The steps taken so far, summed over all replicas of all processes."""
         return self.iteration * self.steps_per_iteration
 
     @property
     def finished(self) -> bool:
-        """Whether the steps or the time are spent, or the target is reached. Every process agrees."""
-        config, episodes = self.config, self.episode_means()
-        target = config.target_return if episodes.get("episode/count", 0) >= self._window else None
-        if target is not None and all(episodes[f"return/{name}"] >= target for name in self.learners):
-            return True
-        return self.iteration >= self.iterations or self.seconds >= (config.max_seconds or math.inf)
+        """Whether the steps or the time are spent, the target is reached, or `stop` was called."""
+        out_of_time = self.seconds >= (self.config.max_seconds or math.inf)
+        return self.stopped or self.iteration >= self.iterations or out_of_time or self._reached_target()
 
-    def __iter__(self) -> Iterator[Metrics]:
-        while not self.finished:
-            yield self.iterate()
-
-    def iterate(self) -> Metrics:
-        """Collect one rollout and learn from it."""
-        start = time.perf_counter()
-        if self.self_play:
-            self.self_play.draw_opponent()
-        with self._random.active():
-            totals = distributed.total(self._collect()).tolist()
-            self.sim.check_errors()
-            collected = time.perf_counter()
-            progress = min(self.iteration / self.iterations, 1)
-            results = torch.cat([learner.update(progress) for learner in self.learners.values()])
-        values = results.tolist()
-        values += [collected - start, time.perf_counter() - collected]
-        if distributed.world_size() > 1:
-            values = (distributed.total(results.new_tensor(values)) / distributed.world_size()).tolist()
-        keys = [f"{statistic}/{name}" for name in self.learners for statistic in STATISTICS]
-        metrics = dict(zip([*keys, "time/rollout", "time/update"], values, strict=True))
-        for name in self.learners:
-            loss, norm = metrics[f"loss/{name}"], metrics[f"grad_norm/{name}"]
-            if not math.isfinite(loss + norm):
-                raise DivergedError(
-                    f"training stopped in iteration {self.iteration + 1}: the loss of {name!r} is NaN or "
-                    f"infinite (loss {loss:g}, gradient norm {norm:g}). "
-                    "Check the rewards, the observations and the learning rate"
-                )
-
-        seconds = metrics["time/rollout"] + metrics["time/update"]
-        self.iteration, self.seconds = self.iteration + 1, self.seconds + seconds
-        self._remember(totals)
-        metrics |= self.self_play.metrics() if self.self_play else {}
-        metrics["speed/agent_steps_per_s"] = self.steps_per_iteration * self.agents / seconds
-        return (
-            {"iteration": self.iteration, "steps": self.steps, "seconds": self.seconds}
-            | self.episode_means()
-            | metrics
-        )
-
-    @property
-    def _window(self) -> int:
-        return max(MIN_EPISODES, self.num_envs)
-
-    def _remember(self, totals: list[float]) -> None:
-        if totals[0]:
-            self._recent.append(totals)
-            count = sum(totals[0] for totals in self._recent)
-            while count - self._recent[0][0] >= self._window:
-                count -= self._recent.popleft()[0]
+    def _reached_target(self) -> bool:
+        target = self.config.target_return
+        if target is None or self._recent.count < self._recent.window:
+            return False
+        means = self.episode_means()
+        return all(means[f"return/{name}"] >= target for name in self.learners)
 
     def episode_means(self) -> Metrics:
         """Returns per agent, lengths and the environment's own metrics, over the latest episodes."""
-        if not self._recent:
-            return {}
-        count, *sums = map(sum, zip(*self._recent, strict=True))
-        means = {key: total / count for key, total in zip(self.rollout.episode_keys, sums, strict=True)}
-        return means | {"episode/count": count}
+        return self._recent.means()
 
-    def _header(self, policies: Mapping[str, Policy], layouts: list) -> Header:
+    def stop(self) -> None:
+        """End the training after the present iteration. In a loop of your own, call it in every process."""
+        self.stopped = True
+
+    def close(self) -> None:
+        """Free the CUDA graphs, which must not outlive a process group. The trainer stays usable."""
+        self.execution.release_graphs()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Metrics]:
+        try:
+            while not self.finished:
+                yield self.iterate()
+        finally:
+            if distributed.in_group():
+                self.close()
+
+    def iterate(self) -> Metrics:
+        """Collect one rollout, learn from it, and return the metrics. Every process must call it.
+
+        Raises DivergedError for a value that is not finite, and KernelError for a fault of the rules.
+        """
+        start = time.perf_counter()
+        if self.self_play:
+            self.self_play.draw_opponent(self.iteration)
+        with self._random.active():
+            episode_totals = self._collect_finite()
+            collected = time.perf_counter()
+            progress = min(self.iteration / self.iterations, 1)
+            results = torch.cat([learner.update(progress) for learner in self.learners.values()])
+
+        values = results.tolist()  # waits for the device
+        values += [collected - start, time.perf_counter() - collected]
+        if distributed.world_size() > 1:
+            values = (distributed.total(results.new_tensor(values)) / distributed.world_size()).tolist()
+        keys = [f"{key}/{name}" for name, learner in self.learners.items() for key in learner.statistics]
+        metrics = dict(zip([*keys, "time/rollout", "time/update"], values, strict=True))
+        self._require_finite_losses(metrics)
+
+        seconds = metrics["time/rollout"] + metrics["time/update"]
+        self.iteration += 1
+        self.seconds += seconds
+        self._recent.add(episode_totals)
+        if self.self_play:
+            metrics |= self.self_play.metrics(self.iteration, self.finished)
+        metrics["speed/agent_steps_per_s"] = self.steps_per_iteration * self.sim.spec.num_agents / seconds
+        position: Metrics = {"iteration": self.iteration, "steps": self.steps, "seconds": self.seconds}
+        return position | self.episode_means() | metrics
+
+    def _collect_finite(self) -> list[float]:
+        """Collect a rollout, and return its episodes' totals. A bad value stops it before any update."""
+        try:
+            checksum, *episode_totals = distributed.total(self._collect()).tolist()
+            self.sim.check_errors()
+        except KernelError as error:  # a NaN observation gives a NaN action, which the simulator refuses
+            if fault := self._own_fault():
+                raise self._diverged(fault) from error
+            raise
+        if not math.isfinite(checksum) and (fault := self._fault_of_any_process()):
+            raise self._diverged(fault)
+        return episode_totals
+
+    def _require_finite_losses(self, metrics: Metrics) -> None:
+        for name in self.learners:
+            loss, norm = metrics[f"loss/{name}"], metrics.get(f"grad_norm/{name}", 0)
+            if not math.isfinite(loss + norm):
+                raise self._diverged(
+                    self._fault_of_any_process()
+                    or f"the loss of {name!r} is NaN or infinite (loss {loss:g}, gradient norm {norm:g}). "
+                    "Check the scale of the rewards and observations, and the learning rate"
+                )
+
+    def _own_fault(self) -> str | None:
+        return self.rollout.guard.first_fault(first_replica=distributed.rank() * self.sim.num_envs)
+
+    def _fault_of_any_process(self) -> str | None:
+        return next((fault for fault in distributed.gather(self._own_fault()) if fault), None)
+
+    def _diverged(self, reason: str) -> DivergedError:
+        return DivergedError(f"training stopped in iteration {self.iteration + 1}: {reason}")
+
+    def _describe_run(self) -> Header:
+        env = self.sim.env
         return Header(
-            environment=type(self._first_env).__name__,
-            source=source_of(self._first_env),
-            settings=self._first_env.model_dump(mode="json"),
+            environment=type(env).__name__,
+            source=locations.source_of(env),
+            settings=locations.settings_of(env),
             num_envs=self.num_envs,
             seed=self.seed,
             config=self.config,
-            iteration=self.iteration,
-            seconds=self.seconds,
-            policies={
-                name: record_of(self.sim, name, each.config, each.own_model)
-                for name, each in policies.items()
-            },
-            layouts=layouts,
+            iteration=0,
+            seconds=0,
+            policies={},
+            layouts=[None] * distributed.world_size(),
+            fingerprint=self._fingerprint,
         )
+
+    def _memories(self) -> dict[str, Tensor]:
+        actors = self.actors | ({"past opponent": self.self_play.actor} if self.self_play else {})
+        return {name: actor.memory for name, actor in actors.items() if actor.memory is not None}
 
     def checkpoint(self) -> Checkpoint:
         """All that is needed to go on exactly from here. Every process must call it."""
-        snapshot = self.sim.snapshot()  # raises any fault that a kernel has recorded
-        tensors = {"recent": torch.tensor(list(self._recent), dtype=torch.float64)}
-        tensors |= prefixed("pool", self.self_play.pool) if self.self_play else {}
+        rank, snapshot = (
+            distributed.rank(),
+            self.sim.snapshot(),
+        )  # raises any fault that a kernel has recorded
+        own = prefixed(f"simulator/{rank}", snapshot.tensors)
+        own |= prefixed(f"random/{rank}", {self.sim.device.type: self._random.state})
+        own |= prefixed(f"memory/{rank}", self._memories())
+        shares = distributed.gather((snapshot.layout, own))
+
+        tensors = {"recent": torch.tensor(list(self._recent.totals), dtype=torch.float64)}
+        for _, share in shares:
+            tensors |= share
         for name, policy in self.policies.items():
             tensors |= prefixed(f"policy/{name}", policy.state_dict())
         for name, learner in self.learners.items():
-            tensors |= prefixed(f"optimiser/{name}", learner.optimiser.state)
-        own = prefixed(f"simulator/{distributed.rank()}", snapshot.tensors)
-        own |= prefixed(f"random/{distributed.rank()}", {self.sim.device.type: self._random.state})
-        shares = distributed.gather((snapshot.layout, own))
-        for _, share in shares:
-            tensors |= share
-        return Checkpoint(self._header(self.policies, [layout for layout, _ in shares]), tensors)
+            tensors |= prefixed(f"optimiser/{name}", learner.state())
+        if self.self_play:
+            tensors |= prefixed("pool", self.self_play.pool)
 
-    def _require_same_run(self, stored: Header) -> None:
-        def identity(header: Header) -> dict:
-            fixed = header.model_dump(mode="json", include={"environment", "settings", "num_envs", "seed"})
-            train = header.config.model_dump(mode="json", exclude=MAY_CHANGE_ON_RESUME)
-            return fixed | {"train": train, "processes": len(header.layouts)}
+        now = {
+            "config": self.config,
+            "iteration": self.iteration,
+            "seconds": self.seconds,
+            "layouts": [layout for layout, _ in shares],
+            "win_rates": self.self_play.latest if self.self_play else {},
+            "policies": {
+                name: record_of(self.sim, name, policy.config, policy.own_model)
+                for name, policy in self.policies.items()
+            },
+        }
+        return Checkpoint(self._first_header.model_copy(update=now), tensors)
 
-        require_same(
-            identity(stored), identity(self._header({}, [None] * distributed.world_size())), "another run"
-        )
-
-    def _restore(self, checkpoint: Checkpoint) -> None:
+    def _restore(self, checkpoint: Checkpoint, allow_changes: bool) -> None:
         header, rank = checkpoint.header, distributed.rank()
         self.iteration, self.seconds = header.iteration, header.seconds
-        if self.self_play:
-            self.self_play.restore(checkpoint.under("pool"))
-        self._recent.extend(checkpoint.tensors["recent"].tolist())
         for name, learner in self.learners.items():
-            for key, stored in checkpoint.under(f"optimiser/{name}").items():
-                learner.optimiser.state[key].copy_(stored)
-        self.sim.restore(Snapshot(tensors=checkpoint.under(f"simulator/{rank}"), layout=header.layouts[rank]))
+            _copy_into(learner.state(), checkpoint.under(f"optimiser/{name}"))
+        if self.self_play:
+            _copy_into(self.self_play.pool, checkpoint.under("pool"))
+            self.self_play.latest = dict(header.win_rates)
+        if resuming.restore_simulator(self.sim, checkpoint, self._fingerprint, allow_changes):
+            _copy_into(self._memories(), checkpoint.under(f"memory/{rank}"))
+            self._recent.totals.extend(checkpoint.tensors["recent"].tolist())
         # A generator's state fits one kind of device. On another, the run goes on with fresh draws.
         self._random.state = checkpoint.under(f"random/{rank}").get(self.sim.device.type, self._random.state)
+
+
+def _copy_into(tensors: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        tensor.copy_(stored[name])
+
+
+def _as_config(config: ConfigLike, resumed: Checkpoint | None) -> TrainConfig:
+    if isinstance(config, TrainConfig):
+        return config
+    if isinstance(config, str | os.PathLike):
+        return TrainConfig.checked(read_run_file(os.fspath(config)).get("train", {}))
+    if not isinstance(config, Mapping | None):
+        raise TypeError(f"expected a TrainConfig, a dict of its settings or a run file, got {config!r}")
+    stored = {}
+    if resumed is not None and not resumed.header.config.named_code():  # a checkpoint never chooses code
+        stored = resumed.header.config.model_dump(exclude={"stack"})
+    return TrainConfig.checked(changed(stored, config or {}))
+
+
+def _fitted(config: TrainConfig, sim: Simulator) -> TrainConfig:
+    """The config with the simulator's `stack`. Raises ValueError if it asks for what `sim` does not do."""
+    if sim.autoreset != "same_step":
+        raise ValueError(f"training needs autoreset='same_step', not {sim.autoreset!r}")
+    if config.stack == sim.stack:
+        return config
+    if "stack" in config.model_fields_set:
+        raise ValueError(
+            f"the training settings have stack={config.stack}, and the simulator has stack={sim.stack}: "
+            f"make it with warpenv.make(..., stack={config.stack})"
+        )
+    return config.model_copy(update={"stack": sim.stack})

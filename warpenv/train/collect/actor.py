@@ -1,0 +1,153 @@
+"""The one place that acts: for training, evaluation and self-play."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from warpenv.policies import GroupActions
+from warpenv.sim.step import Step
+from warpenv.train.collect.rows import as_rows, each_part, take
+from warpenv.train.distributions import Action, ActionDistribution
+from warpenv.train.networks import Inputs
+from warpenv.train.policy import PolicyNetwork
+
+SKIPPING_PAYS_BELOW = 0.5  # the share of rows that may be left, for picking them out to be worth it
+
+
+class Situation(NamedTuple):
+    """What one group's agents act on at one step. A row is one agent of one replica."""
+
+    obs: Any  # (rows, *shape), or a dict of such
+    mask: Tensor | None  # (rows, choices); None where everything is always allowed
+    alive: Tensor | None  # (rows, 1); None where nobody dies
+
+
+class Decision(NamedTuple):
+    """Where a rollout keeps one step's draws."""
+
+    action: Action  # (rows, ...)
+    log_prob: Tensor  # (rows,)
+
+
+class Actor:
+    """Turns a `Step` into one group's actions, for a batch of `num_envs` replicas.
+
+    If the network has memory, `memory` holds it as (num_envs * agents, memory_size); otherwise it is None.
+    It is zero when an episode starts and when an agent spawns, so the actor must be shown every step.
+    """
+
+    def __init__(self, network: PolicyNetwork, num_envs: int) -> None:
+        self.network, self.num_envs = network, num_envs
+        self.agent = torch.arange(network.agents, device=network.device).repeat(num_envs)
+        self.memory: Tensor | None = None
+        if network.memory_size:
+            self.memory = torch.zeros(len(self.agent), network.memory_size, device=network.device)
+
+    def situation(self, step: Step) -> Situation:
+        """The group's part of `step`, as views: they show whatever is later written to that step."""
+        name, group = self.network.name, self.network.group
+        restricted = bool(group.actions.branches) and (group.masked or group.mortal)
+        return Situation(
+            obs=as_rows(step.obs[name], 2),
+            mask=as_rows(step.action_mask[name], 2) if restricted else None,
+            alive=step.alive[name].reshape(-1, 1) if group.mortal else None,
+        )
+
+    def forget_past_episodes(self, step: Step) -> None:
+        """Clear the memory in the replicas where `step` ends an episode or starts one."""
+        if self.memory is not None:
+            boundary = step.terminated | step.truncated | (step.episode["length"] == 0)
+            self.memory.view(self.num_envs, -1).masked_fill_(boundary[:, None], 0)
+
+    def choose(
+        self, situation: Situation, rows: Tensor | None = None, greedy: bool = False
+    ) -> tuple[Action, ActionDistribution]:
+        """Draw actions for the agents numbered in `rows`, or for all, and move their memory on."""
+        obs, mask, alive = situation
+        agent, memory = self.agent, self.memory
+        if rows is not None:
+            obs, mask, alive, agent, memory = (take(each, rows) for each in (obs, mask, alive, agent, memory))
+        distribution, next_memory = self.network.decide(Inputs(obs, agent, None, memory), mask)
+        action = distribution.draw(greedy)
+        # A dead agent's observation may hold anything, NaN included. Its mask already fixes its choices.
+        if alive is not None and "continuous" in action:
+            action["continuous"] = action["continuous"].where(alive, 0)
+        if self.memory is not None and next_memory is not None:
+            next_memory = (next_memory if alive is None else next_memory.where(alive, 0)).float()
+            self.memory[slice(None) if rows is None else rows] = next_memory
+        return action, distribution
+
+    @torch.no_grad()
+    def play(self, step: Step, greedy: bool = False) -> GroupActions:
+        """The group's actions for `Simulator.step`, (envs, agents, ...): sampled, or the likeliest."""
+        self.forget_past_episodes(step)
+        action, _ = self.choose(self.situation(step), greedy=greedy)
+        by_replica = each_part(action, lambda part: part.unflatten(0, (self.num_envs, -1)))
+        return self.network.for_simulator(by_replica)
+
+    @torch.no_grad()
+    def play_rows(self, step: Step, rows: Tensor, actions: Any) -> GroupActions:
+        """Sample for the agents numbered in `rows` alone, into the group's contiguous `actions`."""
+        self.forget_past_episodes(step)
+        action, _ = self.choose(self.situation(step), rows)
+        chosen: Any = self.network.for_simulator(action)
+        if isinstance(actions, Tensor):
+            pairs = [(actions, chosen)]
+        else:
+            pairs = [(actions[kind], chosen[kind]) for kind in actions]
+        for target, values in pairs:
+            target.view(-1, *target.shape[2:]).index_copy_(0, rows, values.to(target.dtype))
+        return actions
+
+    def record(self, situation: Situation, into: Decision) -> None:
+        """Sample for every agent, and keep the actions and their log-probabilities."""
+        action, distribution = self.choose(situation)
+        into.log_prob.copy_(distribution.log_prob(action))
+        for kind, part in action.items():
+            into.action[kind].copy_(part)
+
+    def record_if_few_choose(self, situation: Situation, into: Decision) -> bool:
+        """Like `record`, but run the network only where there is a choice. It reads from the device.
+
+        Returns False, having done nothing, where too many agents have a choice for that to pay.
+        """
+        mask = situation.mask
+        assert mask is not None and self.memory is None  # memory must see forced steps too
+        rows = self.has_choice(mask).nonzero().squeeze(1)
+        if len(rows) > SKIPPING_PAYS_BELOW * len(mask):
+            return False
+        discrete = into.action["discrete"]
+        for branch, allowed in enumerate(mask.split(self.network.actions.branches, -1)):
+            discrete[:, branch] = allowed.max(-1).indices
+        into.log_prob.zero_()
+        if len(rows):
+            action, distribution = self.choose(situation, rows)
+            into.log_prob[rows] = distribution.log_prob(action)
+            discrete[rows] = action["discrete"].int()
+        return True
+
+    def has_choice(self, mask: Tensor) -> Tensor:
+        """Whether some branch of a (..., choices) mask allows more than one choice: (...)."""
+        branches = len(self.network.actions.branches)
+        if mask.shape[-1] < 256 and not torch.compiler.is_compiling():  # spares a widened copy of the mask
+            return mask.view(torch.uint8).sum(-1, dtype=torch.uint8) > branches
+        return mask.sum(-1) > branches
+
+
+class Policy(PolicyNetwork):
+    """One group's policy: its network, and an actor of its own to play with."""
+
+    _actor: Actor | None = None
+
+    def play(self, step: Step, greedy: bool = False) -> GroupActions:
+        """This group's actions for `Simulator.step`, (envs, agents, ...): sampled, or the likeliest.
+
+        Masks hold either way. A policy that has memory follows one batch of replicas at a time.
+        """
+        num_envs, actor = len(step.terminated), self._actor
+        if actor is None or actor.num_envs != num_envs or actor.agent.device != self.device:
+            actor = Actor(self, num_envs)
+        if self.memory_size:
+            self._actor = actor
+        return actor.play(step, greedy)

@@ -1,0 +1,108 @@
+"""One trained group's share of a rollout."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warpenv.policies import GroupActions, Player
+from warpenv.sim.step import RolloutStorage
+from warpenv.train.collect.actor import Actor, Decision
+from warpenv.train.collect.rows import as_rows, each_part, take
+from warpenv.train.distributions import Action
+from warpenv.train.execution import Execution
+from warpenv.train.networks import Inputs
+
+
+class Experience:
+    """What a group saw, did and earned in a rollout, and the actor that fills it in.
+
+    Tensors are (steps + 1, envs, agents, ...). Time t holds the state that step t acted in, with its
+    `action` and `log_prob`; its `reward` and flags are at t + 1. A row is a position along those three axes,
+    flattened.
+    """
+
+    def __init__(self, storage: RolloutStorage, actor: Actor, execution: Execution) -> None:
+        self.storage, self.actor, self.policy = storage, actor, actor.network
+        name, actions = self.policy.name, self.policy.actions
+        self.alive: Tensor = storage.alive[name]
+        self.reward: Tensor = storage.reward[name]
+        self.agent_terminated: Tensor = storage.agent_terminated[name]
+        self.log_prob = torch.zeros_like(self.reward)
+        self.action: Action = {}
+        if actions.branches:
+            shape = (*self.reward.shape, len(actions.branches))
+            self.action["discrete"] = self.reward.new_zeros(shape, dtype=torch.int32)
+        if actions.num_continuous:
+            self.action["continuous"] = self.reward.new_zeros(*self.reward.shape, actions.num_continuous)
+        # (envs * agents, memory_size): what the actor remembered at time 0
+        self.first_memory = None if actor.memory is None else torch.zeros_like(actor.memory)
+
+        self.stand_in: Player | None = None
+        self.learning = torch.ones_like(self.alive[0])  # (envs, agents): false where `stand_in` plays
+
+        # Each step's views are made once, since slicing costs as much as a small layer.
+        steps = range(len(storage.out) - 1)
+        self.situations = [actor.situation(storage.out[t]) for t in steps]
+        self._step_actions = [{kind: part[t] for kind, part in self.action.items()} for t in steps]
+        self.decisions = [
+            Decision(as_rows(self._step_actions[t], 2), self.log_prob[t].view(-1)) for t in steps
+        ]
+        self.mask = None if self.situations[0].mask is None else storage.action_mask[name]
+        self.may_be_forced = self.mask is not None and not actions.num_continuous
+        self._obs_rows = as_rows(storage.obs[name], 3)
+        self._final_obs_rows = as_rows(storage.final_obs[name], 3)
+        self._mask_rows = as_rows(self.mask, 3)
+        self._action_rows = as_rows(self.action, 3)
+
+        # On a GPU, finding the rows that have a choice would wait for the device at every step.
+        may_skip = execution.speed.skip_forced and self.may_be_forced and actor.memory is None
+        self._skips_forced = may_skip and execution.device.type == "cpu"
+        self._record = execution.compiled(actor.record)
+
+    def act(self, t: int) -> GroupActions:
+        """Draw and record the actions of step `t`, and return them for the simulator."""
+        if self.first_memory is not None and self.actor.memory is not None:
+            self.actor.forget_past_episodes(self.storage.out[t])
+            if t == 0:
+                self.first_memory.copy_(self.actor.memory)
+        situation, decision = self.situations[t], self.decisions[t]
+        recorded = self._skips_forced and self.actor.record_if_few_choose(situation, decision)
+        if not recorded:
+            self._record(situation, decision)
+        actions = self.policy.for_simulator(self._step_actions[t])
+        if self.stand_in is None:
+            return actions
+        return self._where_learning(actions, self.stand_in(self.storage.out[t]))
+
+    def _where_learning(self, own: Any, others: Any) -> GroupActions:
+        if not isinstance(own, Tensor):
+            return {kind: self._where_learning(part, others[kind]) for kind, part in own.items()}  # type: ignore[misc]
+        return torch.where(self.learning if own.ndim == 2 else self.learning[..., None], own, others)
+
+    def decides(self) -> Tensor:
+        """Where a living, learning agent had a choice to make: (steps + 1, envs, agents)."""
+        acting = self.alive & self.learning
+        if self.mask is None or not self.may_be_forced:
+            return acting
+        return acting & self.actor.has_choice(self.mask)
+
+    def inputs(self, rows: Tensor, final: bool = False) -> Inputs:
+        """The critic's inputs at `rows`; with `final`, those that the episodes ending there left."""
+        obs = take(self._final_obs_rows if final else self._obs_rows, rows)
+        state = None
+        if self.policy.config.central_critic:
+            state = self._central_state(rows // self.policy.agents, final)
+        return Inputs(obs, rows % self.policy.agents, state)
+
+    def _central_state(self, replica_rows: Tensor, final: bool) -> Tensor:
+        state = self.storage.final_global_state if final else self.storage.global_state
+        if state is not None:
+            return take(as_rows(state, 2), replica_rows)
+        by_group = self.storage.final_obs if final else self.storage.obs
+        joined_agents = each_part(by_group, lambda obs: as_rows(obs.flatten(2), 2))
+        return torch.cat(list(take(joined_agents, replica_rows).values()), -1)
+
+    def choices(self, rows: Tensor) -> tuple[Tensor | None, Action]:
+        """The masks at `rows`, and the actions that were drawn under them."""
+        return take(self._mask_rows, rows), take(self._action_rows, rows)

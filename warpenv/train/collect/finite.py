@@ -1,0 +1,126 @@
+"""Keeping NaN and infinity out of the update: blanking the dead, and naming where a bad value is."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warpenv.schema import views
+from warpenv.schema.layout import Flagged
+from warpenv.sim.simulator import Simulator
+from warpenv.sim.step import RolloutStorage
+from warpenv.train.collect.rows import as_rows, tensors_of
+from warpenv.train.policy import PolicyNetwork
+
+
+class FiniteGuard:
+    """Looks after the parts of a rollout that `networks` read, and the rewards of the `trained` groups."""
+
+    def __init__(
+        self,
+        sim: Simulator,
+        storage: RolloutStorage,
+        networks: Mapping[str, PolicyNetwork],
+        trained: list[str],
+    ) -> None:
+        self.storage, self.trained, self.groups = storage, trained, sim.groups
+        central = any(networks[name].config.central_critic for name in trained)
+        self.state = sim.global_state if central else None
+        joins_observations = central and sim.global_state is None
+        self.observed = list(sim.groups if joins_observations else networks)
+
+    def blank_the_dead(self) -> None:
+        """Zero the observations of dead agents. They have no weight in the loss, but 0 × NaN is NaN."""
+        storage = self.storage
+        for name in self.observed:
+            if self.groups[name].mortal:
+                _zero_where(storage.obs[name], ~storage.alive[name])
+                _zero_where(storage.final_obs[name], storage.truncated[..., None] & ~self._survived(name))
+
+    def _survived(self, name: str) -> Tensor:
+        """Whether an agent lived through the step that led to each time: (steps + 1, envs, agents)."""
+        alive_before = self.storage.alive[name].roll(1, 0)
+        return alive_before & ~self.storage.agent_terminated[name]
+
+    def checksum(self) -> Tensor:
+        """A scalar that is not finite if any observation, state or reward is not. Blank the dead first.
+
+        Final observations are left out: few of them count, and a bad one shows in the loss.
+        """
+        parts = [part for name in self.observed for part in tensors_of(self.storage.obs[name])]
+        parts += [self.storage.reward[name] for name in self.trained]
+        if self.state is not None:
+            parts += tensors_of(self.storage.global_state)
+        return torch.stack([part.sum() for part in parts if part.is_floating_point()]).sum()
+
+    def first_fault(self, first_replica: int) -> str | None:
+        """Words for the earliest value that counts and is not finite, or None if there is none."""
+        faults = list(self._faults(first_replica))
+        return min(faults, key=lambda fault: fault[0])[1] if faults else None
+
+    def _faults(self, first_replica: int) -> Iterator[tuple[int, str]]:
+        """The time and the words of the first fault in each tensor."""
+        storage, cut = self.storage, self.storage.truncated
+        suspects: list[tuple[str, str | None, Any, Any, Tensor]] = []  # what, group, schema, values, counts
+        for name in self.observed:
+            sees, bootstrapped = self.groups[name].observation, cut[..., None] & self._survived(name)
+            suspects.append(("observation", name, sees, storage.obs[name], storage.alive[name]))
+            suspects.append(("final observation", name, sees, storage.final_obs[name], bootstrapped))
+        for name in self.trained:
+            suspects.append(
+                ("reward", name, None, storage.reward[name], torch.ones_like(storage.alive[name]))
+            )
+        if self.state is not None:
+            suspects.append(("global state", None, self.state, storage.global_state, torch.ones_like(cut)))
+            suspects.append(("final global state", None, self.state, storage.final_global_state, cut))
+
+        for what, group, schema, values, counts in suspects:
+            places = (counts & _has_bad_value(values, counts.ndim)).nonzero()
+            if not len(places):
+                continue
+            place = t, replica, *agent = tuple(places[0].tolist())
+            row = (
+                values[place] if isinstance(values, Tensor) else {key: x[place] for key, x in values.items()}
+            )
+            field, value = _bad_field(row if schema is None else views(schema, row), what)
+            who = f"replica {first_replica + replica}"
+            if group is not None:
+                who = f"group {group!r}, {who}, agent {agent[0]}"
+            yield t, f"{field} is {value} for {who}, after {t} steps of the rollout"
+
+
+def _zero_where(obs: Any, where: Tensor) -> None:
+    rows = where.reshape(-1)
+    for part in tensors_of(as_rows(obs, where.ndim)):
+        if part.is_cuda:  # a CUDA graph cannot list the rows
+            part.masked_fill_(rows.view(-1, *[1] * (part.ndim - 1)), 0)
+        else:
+            part.index_fill_(0, rows.nonzero().squeeze(1), 0)
+
+
+def _has_bad_value(values: Any, axes: int) -> Tensor:
+    """For each place along the first `axes` axes, whether anything there is not finite."""
+    bad = [~part.isfinite()[..., None].flatten(axes).all(-1) for part in tensors_of(values)]
+    return torch.stack(bad).any(0)
+
+
+def _bad_field(view: Any, path: str) -> tuple[str, float]:
+    """The path and the value of the first bad number among the `schema.views` of one row."""
+    return next(_bad_fields(view, path), (path, torch.nan))
+
+
+def _bad_fields(view: Any, path: str) -> Iterator[tuple[str, float]]:
+    if isinstance(view, Flagged) and isinstance(view.data, Mapping) and view.flags.shape == (len(view.data),):
+        # The branches of an Or may share their values, so those that are present are asked first.
+        present = dict(zip(view.data, view.flags.tolist(), strict=True))
+        for name in sorted(view.data, key=lambda name: not present[name]):
+            yield from _bad_fields(view.data[name], f"{path}.{name}")
+    elif isinstance(view, Flagged):
+        yield from _bad_fields(view.data, path)
+    elif isinstance(view, Mapping):
+        for name, part in view.items():
+            yield from _bad_fields(part, f"{path}.{name}")
+    else:
+        for index in (~view.isfinite()).nonzero()[:1].tolist():
+            yield (f"{path}{index}" if view.numel() > 1 else path), view[tuple(index)].item()

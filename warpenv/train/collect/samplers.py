@@ -1,0 +1,75 @@
+"""Cutting a rollout into minibatches. A sampler gives row numbers, which `Experience` gathers."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from warpenv.train.collect.experience import Experience
+
+MIN_BLOCKS = 256  # a minibatch of rows is drawn from at least this many separate places
+
+
+class RowSampler:
+    """Gives shuffled rows, for a network without memory.
+
+    A large batch moves in blocks of up to `largest_block` neighbours, which are quicker to sort and gather.
+    Raises ValueError if the rollout has fewer samples than `minibatches`.
+    """
+
+    def __init__(self, experience: Experience, minibatches: int, largest_block: int) -> None:
+        self.minibatches, self.largest_block = minibatches, largest_block
+        self.size = experience.alive[:-1].numel()  # rows in which an agent acted
+        self.filler = self.size  # a row of the last time, which a loss must give no weight
+        if minibatches > self.size:
+            name = experience.policy.name
+            raise ValueError(f"{self.size} samples of {name!r} cannot make {minibatches} minibatches")
+        self.all_rows = self.filled(torch.arange(self.size, device=experience.alive.device))
+
+    def filled(self, rows: Tensor) -> Tensor:
+        """`rows`, with the filler added until they make equal minibatches that are not empty."""
+        missing = -len(rows) % self.minibatches if len(rows) else self.minibatches
+        return torch.nn.functional.pad(rows, (0, missing), value=self.filler)
+
+    def epoch(self, rows: Tensor) -> Tensor:
+        """Each of the `filled` rows once, in a new order: (minibatches, rows)."""
+        if self.minibatches == 1:
+            return rows[None]
+        length = len(rows) // self.minibatches
+        block = 1
+        while 2 * block * MIN_BLOCKS <= length:
+            block *= 2
+        blocks = rows.view(-1, math.gcd(block, self.largest_block, length))
+        return blocks.index_select(0, _permutation(len(blocks), rows.device)).view(self.minibatches, length)
+
+
+class SequenceSampler:
+    """Gives each agent's whole sequence of steps, for a network with memory.
+
+    With `whole_replicas`, a replica's agents stay side by side in one minibatch, as a mixer needs them.
+    Raises ValueError unless the sequences, or the replicas, divide into `minibatches`.
+    """
+
+    def __init__(self, experience: Experience, minibatches: int, whole_replicas: bool = False) -> None:
+        times, envs, agents = experience.alive.shape
+        device = experience.alive.device
+        self.minibatches = minibatches
+        self._units = torch.arange(envs * agents, device=device).view(-1, agents if whole_replicas else 1)
+        self._first_row_of_step = torch.arange(times - 1, device=device) * envs * agents
+        if len(self._units) % minibatches:
+            units = f"{len(self._units)} {'replicas' if whole_replicas else 'sequences'}"
+            raise ValueError(f"{units} of {experience.policy.name!r} cannot make {minibatches} minibatches")
+
+    def epoch(self) -> Tensor:
+        """Each sequence once, in a new order: (minibatches, steps, sequences).
+
+        The rows of the first step also number the sequences in `Experience.first_memory`.
+        """
+        shuffled = self._units[_permutation(len(self._units), self._units.device)]
+        return shuffled.view(self.minibatches, 1, -1) + self._first_row_of_step[:, None]
+
+
+def _permutation(count: int, device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        return torch.randperm(count)
+    return torch.rand(count, device=device).argsort()  # slower on a CPU, but certain to be capturable

@@ -1,0 +1,118 @@
+"""What an environment is made of, by content: enough to say what was edited since a run began."""
+
+import hashlib
+import inspect
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from warpenv.declare.environment import Environment
+from warpenv.declare.spec import Field, Scratch, Spec
+from warpenv.files import CUDA_SRC
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
+MAX_NAMES_TOLD = 8
+
+
+class Fingerprint(BaseModel):
+    """Digests of what the user wrote. An upgrade of warpenv, its kernels included, is never a change."""
+
+    rules: dict[str, str]  # the user's own kernel files, by name
+    files: dict[str, str]  # the files that settings name, by setting
+    declared: dict[str, str]  # the sizes, groups, fields and values that `declare()` gives, by name
+    declared_by: str  # of the shipped code that takes part in `declare()`
+
+    @classmethod
+    def of(cls, env: Environment) -> "Fingerprint":
+        """The fingerprint of `env`, as its files are now."""
+        spec = env.declare()
+        fields = {name: field for name, field in spec.fields.items() if not isinstance(field, Scratch)}
+        declared = {name: _digest(repr(size)) for name, size in spec.sizes.items()}
+        for name, group in spec.groups.items():
+            declared[name] = _digest(f"{group.size} {group.masked} {group.mortal}")
+        declared |= {name: _field_digest(field) for name, field in fields.items()}
+        return cls(
+            rules=_rules(env.full_spec()),
+            files={name: _file_digest(path) for name, path in path_settings(env).items() if path.is_file()},
+            declared=declared,
+            declared_by=_shipped_code_digest(env),
+        )
+
+    def changes_since(self, before: "Fingerprint") -> list[str]:
+        """A phrase for each thing that differs."""
+        changes = [f"the rules in {name}" for name in _differing(before.rules, self.rules)]
+        changes += [f"the file of the setting {name}" for name in _differing(before.files, self.files)]
+        if names := self.redeclared_since(before):
+            more = f" and {len(names) - MAX_NAMES_TOLD} more" if len(names) > MAX_NAMES_TOLD else ""
+            changes.append(f"what is declared for {', '.join(names[:MAX_NAMES_TOLD])}{more}")
+        return changes
+
+    def redeclared_since(self, before: "Fingerprint") -> list[str]:
+        """The declared names that differ. None does after an upgrade, which may be what changed them."""
+        return _differing(before.declared, self.declared) if before.declared_by == self.declared_by else []
+
+
+def path_settings(env: Environment) -> dict[str, Path]:
+    """The settings that are paths of existing files or folders, made absolute."""
+    values = {name: getattr(env, name) for name in type(env).model_fields}
+    paths = {
+        name: Path(value).expanduser() for name, value in values.items() if isinstance(value, os.PathLike)
+    }
+    return {name: path.absolute() for name, path in paths.items() if path.exists()}
+
+
+def _differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
+    return [name for name in before | after if before.get(name) != after.get(name)]
+
+
+def _digest(*contents: str | bytes) -> str:
+    digest = hashlib.sha256()
+    for content in contents:
+        digest.update(content.encode() if isinstance(content, str) else content)
+    return digest.hexdigest()[:16]
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _field_digest(field: Field) -> str:
+    given: list[Any] = [field.value, getattr(field, "pool", None)]
+    values = [np.asarray(each).astype(field.dtype).tobytes() for each in given if each is not None]
+    return _digest(f"{field.kind} {field.dtype} {field.dims}", *values)
+
+
+def _rules(spec: Spec) -> dict[str, str]:
+    """The rules and all that they include, less the files that warpenv ships."""
+    digests: dict[str, str] = {}
+    if spec.source is None:
+        digests["the Spec's code"] = _digest(spec.code or "")
+        waiting = [Path(name) for name in _INCLUDE.findall(spec.code or "")]
+    else:
+        waiting = [Path(spec.source)]
+    seen = set()
+    while waiting:
+        path = waiting.pop().resolve()
+        if path in seen or not path.is_file() or path.is_relative_to(CUDA_SRC):
+            continue
+        seen.add(path)
+        text = path.read_text(encoding="utf-8-sig", errors="replace")  # the same under any line ending
+        digests[path.name] = _digest(digests.get(path.name, ""), text)  # two folders may use one name
+        waiting += [path.parent / name for name in _INCLUDE.findall(text)]
+    return digests
+
+
+def _shipped_code_digest(env: Environment) -> str:
+    """Of the package folders of those classes of `env` that warpenv ships."""
+    shipped = [
+        cls for cls in type(env).__mro__ if cls.__module__.startswith("warpenv.") and cls is not Environment
+    ]
+    folders = sorted({Path(inspect.getfile(cls)).parent for cls in shipped})
+    return _digest(
+        *(_file_digest(path) for each in folders for path in sorted(each.iterdir()) if path.is_file())
+    )
