@@ -91,7 +91,17 @@ def test_a_resumed_run_keeps_its_pool():
     torch.testing.assert_close(resumed.checkpoint().tensors, whole.checkpoint().tensors, rtol=0, atol=0)
 
 
-def test_an_unknown_opponent_is_refused_before_training():
+def test_a_resumed_run_repeats_the_latest_win_rates():
+    whole = trainer_of("cpu", measure_every=2, games=16)
+    whole.iterate()
+    measured = whole.iterate()["win_rate/random"]
+    resumed = trainer_of("cpu", resume=whole.checkpoint(), measure_every=2, games=16)
+    assert resumed.iterate()["win_rate/random"] == measured
+
+
+def test_an_opponent_that_cannot_play_is_refused_before_training():
+    with pytest.raises(ValueError, match="'constant:3' cannot play"):
+        trainer_of("cpu", against=["constant:3"])
     with pytest.raises(ValueError, match="no policy is named 'grandmaster'"):
         trainer_of("cpu", against=["grandmaster"])
 

@@ -1,7 +1,8 @@
 """Checkpoints, run folders and the command."""
 
 import json
-import os
+import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,33 +13,21 @@ import filelock
 import pytest
 import safetensors.torch
 import torch
-from click.testing import CliRunner
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import warpenv
+from tests.train.commands import SMALL, cli
 from tests.train.test_learning import Linear
 from tests.train.toys import Dial, Game, trained, trainer_for, weights_of
-from warpenv.cli import main
 from warpenv.files import CONFIGS
 from warpenv.schema import And, Continuous
 from warpenv.schema.packing import pack
 from warpenv.train import Checkpoint, DivergedError, Trainer, load_policy, train
-from warpenv.train.runs import autotune, playback, run
+from warpenv.train.runs import autotune, playback
 from warpenv.train.runs.checkpoint import require_same
 from warpenv.train.runs.metrics import read_metrics
 from warpenv.train.runs.plan import plan
-
-SMALL = ["--num-envs", "8", "--device", "cpu", "--set", "train.rollout_length=8", "--set", "train.epochs=1"]
-
-
-@pytest.fixture
-def no_plots(monkeypatch):
-    monkeypatch.setattr(run, "plot_curves", lambda *arguments: None)
-
-
-def cli(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)))
 
 
 def untimed(records):
@@ -138,6 +127,29 @@ def test_files_that_are_not_checkpoints_are_named(tmp_path):
         Checkpoint.load(tmp_path)
 
 
+@pytest.mark.parametrize("zeros", [64, 4096, 7000])
+@pytest.mark.parametrize("released", [False, True])
+def test_a_zeroed_tail_is_noticed(released, zeros, tmp_path):
+    path = tmp_path / "checkpoint.safetensors"
+    if released:  # which has no checksum
+        shutil.copy(Path(__file__).parents[1] / "released" / "cartpole" / path.name, path)
+    else:
+        trained(Game(), iterations=1).checkpoint().save(path)
+    path.write_bytes(path.read_bytes()[:-zeros] + bytes(zeros))
+    with pytest.raises(ValueError, match="it is damaged"):
+        Checkpoint.load(path)
+
+
+def test_any_flipped_bit_is_noticed(tmp_path):
+    path = tmp_path / "file"
+    trained(Game(), iterations=1).checkpoint().save(path)
+    whole, rng = path.read_bytes(), random.Random(0)
+    for place in rng.sample(range(len(whole)), 100):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << rng.randrange(8)]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match="not a usable checkpoint"):
+            Checkpoint.load(path)
+
+
 def test_the_command_leaves_a_run_and_never_overwrites_it_unasked(tmp_path):
     command = ["train", "cartpole", "--out", tmp_path, *SMALL]
     result = cli(*command, "--steps", 640, "--json")
@@ -203,17 +215,6 @@ def test_eval_imports_a_runs_code_only_when_allowed(tmp_path):
     assert "outside code" in cli("train", tmp_path, "--resume").output
     assert json.loads(cli(*command, "--allow-code").stdout)["mean_return"] == {"pair": 4, "rival": 0}
     assert "defines no render()" in cli(*command, "--allow-code", "--gif", tmp_path / "a.gif").output
-
-
-def test_overwriting_replaces_only_the_run(tmp_path, no_plots):
-    (tmp_path / "notes.txt").write_text("mine")
-    for steps in 256, 128:
-        assert (
-            cli("train", "cartpole", "--out", tmp_path, *SMALL, "--steps", steps, "--overwrite").exit_code
-            == 0
-        )
-    assert [record["steps"] for record in read_metrics(tmp_path / "metrics.jsonl")] == [64, 128]
-    assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
 def test_ctrl_c_saves_and_resume_needs_no_other_option(tmp_path, monkeypatch, no_plots):
@@ -295,22 +296,3 @@ def test_num_envs_auto_trains(device, tmp_path, no_plots):
 def test_shipped_configs_are_valid_and_found_by_name(path):
     planned = plan(path.stem)
     assert planned == plan(path) and set(planned.config.groups) <= set(planned.env.declare().groups)
-
-
-def test_two_processes_share_weights_and_learn(tmp_path):
-    warpenv.make(Game(), 1, "cpu")  # compiled once, not in both
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    environment = os.environ | {
-        "OMP_NUM_THREADS": "1",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    }
-    command = [*launch, *loopback, "-m", "tests.train.two_processes", str(tmp_path)]
-    subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], check=True, timeout=120)
-    first, second = (safetensors.torch.load_file(tmp_path / f"{rank}.safetensors") for rank in range(2))
-    for key in first:
-        assert first[key].equal(second[key]) == (key not in ("obs", "actions")), key
-    assert (first["returns"] == 4).all() and first["resumed_weights"].equal(first["weights"])
-    unsharded = warpenv.make(Game(), 32, "cpu").reset(seed=0).obs["pair"]
-    assert torch.cat([first["obs"], second["obs"]]).equal(unsharded)
-    assert read_metrics(tmp_path / "run" / "metrics.jsonl")[-1]["steps"] == 20 * 32 * 8

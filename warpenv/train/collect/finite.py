@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from warpenv.schema import views
+from warpenv.schema import Observation, views
 from warpenv.schema.layout import Flagged
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import RolloutStorage
@@ -83,7 +83,7 @@ class FiniteGuard:
             row = (
                 values[place] if isinstance(values, Tensor) else {key: x[place] for key, x in values.items()}
             )
-            field, value = _bad_field(row if schema is None else views(schema, row), what)
+            field, value = bad_field(schema, row, what)
             who = f"replica {first_replica + replica}"
             if group is not None:
                 who = f"group {group!r}, {who}, agent {agent[0]}"
@@ -105,9 +105,10 @@ def _has_bad_value(values: Any, axes: int) -> Tensor:
     return torch.stack(bad).any(0)
 
 
-def _bad_field(view: Any, path: str) -> tuple[str, float]:
-    """The path and the value of the first bad number among the `schema.views` of one row."""
-    return next(_bad_fields(view, path), (path, torch.nan))
+def bad_field(schema: Observation | None, row: Any, name: str) -> tuple[str, float]:
+    """The path, starting with `name`, and the value of the first number in one row that is not finite."""
+    view = row if schema is None else views(schema, row)
+    return next(_bad_fields(view, name), (name, torch.nan))
 
 
 def _bad_fields(view: Any, path: str) -> Iterator[tuple[str, float]]:

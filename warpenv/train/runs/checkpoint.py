@@ -133,8 +133,8 @@ def _read(file: Path) -> tuple[Header, dict[str, Tensor]]:
             raise ValueError(f"its version is {header.get('version')}; only {VERSION} can be read")
         names = stored.keys()
         tensors = {name: stored.get_tensor(name).clone() for name in names}
-    if DIGEST_KEY in metadata:
-        if metadata[DIGEST_KEY] != _digest(metadata[HEADER_KEY], tensors):
+    if "ways_to_files" in header or DIGEST_KEY in metadata:  # either shows that it was given a checksum
+        if metadata.get(DIGEST_KEY) != _digest(metadata[HEADER_KEY], tensors):
             raise ValueError("it is damaged, since its contents do not match their checksum")
     elif _ends_in_zeros(tensors):
         raise ValueError("it is damaged, since its end holds only zeros")
