@@ -52,9 +52,9 @@ def judge(results: Results) -> Iterator[Verdict]:
         yield _at_least("training: million steps a second", 120, _ratio(ours, 1e6))
         yield _at_least("training: times a JAX PPO", 2, _ratio(ours, theirs))
     if "schema" in results:
-        for feature, goal in SCHEMA_SHARES.items():
+        for feature, least in SCHEMA_SHARES.items():
             ratios = [row["ratio"] for row in _rows(results["schema"]) if row["case"].startswith(feature)]
-            yield _at_least(f"{feature}: share of its baseline's speed", goal, min(ratios, default=None))
+            yield _at_least(f"{feature}: share of its baseline's speed", least, min(ratios, default=None))
 
 
 def _rows(report: Any) -> list[Row]:

@@ -96,9 +96,11 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
         self._change_setting("max_episode_steps", steps)
 
     def observation_space(self, agent: str) -> gymnasium.Space:
+        """An agent's Box, or Dict of them. Raises KeyError for an unknown name."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> gymnasium.Space:
+        """An agent's Discrete, MultiDiscrete, Box or Dict. Raises KeyError for an unknown name."""
         return self.action_spaces[agent]
 
     @cached_property
@@ -170,6 +172,7 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
         return self.sim.render() if self.render_mode else None
 
     def close(self) -> None:
+        """Free the simulator's memory. Arrays that were handed out stay valid."""
         self._transfer.close()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -48,6 +48,7 @@ class SB3VecEnv(SettingAttributes, VecEnv):
         return obs
 
     def step_async(self, actions: np.ndarray) -> None:
+        """Keep the actions (rows, …) for `step_wait`, which plays them."""
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
@@ -69,12 +70,14 @@ class SB3VecEnv(SettingAttributes, VecEnv):
         return self._masks.view(bool)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> Any:
+        """The masks of the chosen rows. Any method but `action_masks` raises AttributeError."""
         if method_name != "action_masks":
             raise AttributeError(f"the only method of a row is action_masks, got {method_name!r}")
         masks = self.action_masks()
         return masks if indices is None else masks[list(self._get_indices(indices))]
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """A setting or an attribute, once for each chosen row."""
         return [getattr(self, attr_name)] * len(list(self._get_indices(indices)))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
@@ -86,10 +89,13 @@ class SB3VecEnv(SettingAttributes, VecEnv):
         setattr(self, attr_name, value)
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        """False for each chosen row, since a row is not an environment that could be wrapped."""
         return [False for _ in self._get_indices(indices)]
 
     def get_images(self) -> list[np.ndarray | None]:
+        """Each row's world as (height, width, 3) bytes, or None without a render mode."""
         return list(self.rows.render() or [None] * self.num_envs)
 
     def close(self) -> None:
+        """Free the simulator's memory. Arrays that were handed out stay valid."""
         self.rows.close()

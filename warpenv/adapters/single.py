@@ -60,6 +60,7 @@ class SingleEnv(SettingAttributes, gymnasium.Env):
         return self.sim.render() if self.render_mode else None
 
     def close(self) -> None:
+        """Free the simulator's memory. Arrays that were handed out stay valid."""
         self._world.close()
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:

@@ -92,6 +92,7 @@ class TorchRLEnv(SettingAttributes, EnvBase):
         return self._tensordict({name: {"action": own} for name, own in actions.items()}, {})
 
     def maybe_reset(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Restart the replicas whose world is `done`, and write every replica's state into `tensordict`."""
         # A partial reset shows every replica, which saves TorchRL's merge of old rows and new ones.
         done = tensordict.get("done", None)
         return tensordict.update(self._restart(done)) if done is not None and done.any() else tensordict
@@ -101,6 +102,7 @@ class TorchRLEnv(SettingAttributes, EnvBase):
         return self.sim.render(replica)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
+        """Free the simulator's memory. Tensors that were handed out stay valid."""
         super().close(raise_if_closed=raise_if_closed)
         self.sim.close()
 
@@ -140,8 +142,6 @@ class TorchRLEnv(SettingAttributes, EnvBase):
     def _reset(
         self, tensordict: TensorDictBase | None = None, seed: int | None = None, **options: Any
     ) -> TensorDictBase:
-        if not options.get("set_state"):
-            options.pop("set_state", None)  # TorchRL's own way of asking for an ordinary reset
         if options:
             raise ValueError(f"reset takes only a seed, got {list(options)}; set the state through sim.data")
         if seed is not None:
@@ -162,14 +162,20 @@ class TorchRLEnv(SettingAttributes, EnvBase):
         shown = self._show(self.sim.step(actions), stepped=True)
         return shown if wanted is None else shown.where(wanted.reshape(-1), self._skip_tensordict(tensordict))
 
+    @classmethod
+    def _complete_done(cls, done_spec: Composite, data: TensorDictBase) -> TensorDictBase:
+        return data  # no flag is ever missing, and looking for one takes a sixth of a small step
+
     def _post_step_mdp_hooks(
         self, stepped: TensorDictBase, following: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
         # `rollout(break_when_all_done=True)` writes this key beside every flag of the done spec,
         # removes only the root's, and then fails on those of the groups.
         if not self._lone:
-            strays = [(name, "_neg_step") for name in self.group_map]
-            stepped.exclude(*strays, inplace=True)
+            for name in self.group_map:
+                group = stepped.get(name)
+                if "_neg_step" in group:
+                    del group["_neg_step"]
         return stepped, following
 
     def _actions_of(self, name: str, tensordict: TensorDictBase) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from warpenv.runtime import memory
 from warpenv.runtime.layout import Leaf
@@ -49,6 +50,23 @@ class Selection:
         return self._places[part]
 
 
+class _View(NamedTuple):
+    """How to get a shown tensor from a Step. None stands for no change."""
+
+    path: tuple[str, ...]
+    dtype: torch.dtype | None
+    shape: Shape | None
+
+
+def _view_of(sim: Simulator, shown: Shown) -> _View:
+    leaf, shape, dtype = shown
+    return _View(
+        leaf.path,
+        None if dtype == leaf.dtype else memory.torch_dtype(dtype),
+        None if shape == (sim.num_envs, *leaf.shape) else shape,
+    )
+
+
 class Transfer:
     """Steps through the Simulator's own calls, and gives tensors or numpy copies of them.
 
@@ -67,20 +85,29 @@ class Transfer:
         self._sim, self._shown, self._action_shapes = sim, list(shown), action_shapes
         self._numpy, self._keep_step = numpy, keep_step
         self._last_step: Step | None = None
+        self._views = [_view_of(sim, each) for each in shown]
+        # The simulator checks the actions that come in its own shapes.
+        self._reshaped_actions = [
+            (slot, leaf, (sim.num_envs, *leaf.shape))
+            for slot, leaf in enumerate(sim.inputs.leaves)
+            if action_shapes[slot] != (sim.num_envs, *leaf.shape)
+        ]
         self._reused: Step | None = None  # stays on a GPU, while the caller gets copies on the host
 
     @property
     def last_step(self) -> Step | None:
+        """None before the first call, and without `keep_step`."""
         return self._last_step
 
     def reset(self, seed: Any, mask: Any) -> list[Any]:
+        """As `Simulator.reset`. Returns an array for each shown output."""
         return self._show(self._sim.reset(seed, mask, out=self._reused))
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
-        sim, shaped = self._sim, []
-        for leaf, shape, given in zip(sim.inputs.leaves, self._action_shapes, actions, strict=True):
-            given = checked_actions(leaf, shape, given)
-            shaped.append(_reshaped(given, (sim.num_envs, *leaf.shape)))
+        """As `Simulator.step`. Returns an array for each shown output."""
+        sim, shaped = self._sim, list(actions)
+        for slot, leaf, shape in self._reshaped_actions:
+            shaped[slot] = checked_actions(leaf, self._action_shapes[slot], shaped[slot]).reshape(shape)
         return self._show(sim.step(sim.inputs.unflatten(shaped), out=self._reused))
 
     def close(self) -> None:
@@ -90,11 +117,11 @@ class Transfer:
 
     def _show(self, step: Step) -> list[Any]:
         sim, tensors = self._sim, []
-        for leaf, shape, dtype in self._shown:
-            tensor: Any = reduce(getitem, leaf.path, vars(step))
-            if dtype != leaf.dtype:
-                tensor = tensor.view(memory.torch_dtype(dtype))
-            tensors.append(_reshaped(tensor, shape))
+        for path, dtype, shape in self._views:
+            tensor: Any = reduce(getitem, path, vars(step))
+            if dtype is not None:
+                tensor = tensor.view(dtype)
+            tensors.append(tensor if shape is None else tensor.view(shape))
         if self._keep_step:
             self._last_step = step
         if not self._numpy:
@@ -117,23 +144,25 @@ class HostTransfer(Transfer):
     def __init__(
         self, sim: Simulator, shown: Sequence[Shown], action_shapes: Sequence[Shape], keep_step: bool
     ) -> None:
-        super().__init__(sim, shown, action_shapes, numpy=True, keep_step=False)
         outputs, leaves = sim.outputs, [each.leaf for each in shown]
         others = [leaf for leaf in outputs.leaves if leaf not in leaves]
-        if keep_step:
-            self._shown += [Shown(leaf, *outputs.spec_of(leaf)) for leaf in others]
+        if keep_step:  # a Step needs every output, so the others follow those that are shown
+            shown = [*shown, *(Shown(leaf, *outputs.spec_of(leaf)) for leaf in others)]
             leaves, others = leaves + others, []
             self._build_step = builder(outputs.tree)
             self._step_parts = [(leaves.index(leaf), *outputs.spec_of(leaf)) for leaf in outputs.leaves]
+        super().__init__(sim, shown, action_shapes, numpy=True, keep_step=False)
         self._keep_arrays = keep_step
         self._last_arrays: list[np.ndarray] | None = None  # until `last_step` is made from them
         self._pool = self._empty_pool()
         self._discarded = {leaf: memory.host_zeros(*outputs.spec_of(leaf)) for leaf in others}
-        self._actions = [
+        buffers = [
             memory.host_zeros(shape, leaf.dtype)
             for leaf, shape in zip(sim.inputs.leaves, action_shapes, strict=True)
         ]
-        self._call = sim.pack_step(self._actions)
+        self._action_slots = list(enumerate(buffers))
+        self._action_leaves = sim.inputs.leaves
+        self._call = sim.pack_step(buffers)
 
     @property
     def last_step(self) -> Step | None:
@@ -153,10 +182,12 @@ class HostTransfer(Transfer):
         return arrays
 
     def step(self, actions: Sequence[Any]) -> list[Any]:
-        for slot, buffer in enumerate(self._actions):
+        for slot, buffer in self._action_slots:
             given = actions[slot]
-            if type(given) is not np.ndarray or given.dtype != buffer.dtype or given.shape != buffer.shape:
-                given = self._converted(slot, given)
+            if type(given) is not np.ndarray:
+                given = _tensor_to_array(given) if isinstance(given, Tensor) else np.asarray(given)
+            if given.dtype is not buffer.dtype or given.shape != buffer.shape:
+                checked_actions(self._action_leaves[slot], buffer.shape, given)
             buffer[...] = given
         bundle = self._pool.take()
         if bundle.packed is None:
@@ -173,13 +204,6 @@ class HostTransfer(Transfer):
 
     def _empty_pool(self) -> memory.HostPool:
         return memory.HostPool([(each.shape, each.dtype) for each in self._shown])
-
-    def _converted(self, slot: int, given: Any) -> np.ndarray:
-        leaf = self._sim.inputs.leaves[slot]
-        value = checked_actions(leaf, self._action_shapes[slot], given)
-        if isinstance(value, np.ndarray):
-            return value
-        return value.to(memory.torch_dtype(leaf.dtype)).numpy(force=True)
 
     def _pack_outputs(self, shown_addresses: Sequence[int]) -> bytes:
         self._sim.require_episode()
@@ -204,9 +228,14 @@ def open_transfer(
     return Transfer(sim, selection.shown, shapes, numpy=not tensors, keep_step=keep_step)
 
 
-def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+def to_numpy(tensor: Tensor) -> np.ndarray:
     """A copy, which stays valid whatever becomes of the tensor's memory."""
     return tensor.to("cpu", copy=True).numpy()
+
+
+def _tensor_to_array(tensor: Tensor) -> np.ndarray:
+    readable = tensor.float() if tensor.dtype == torch.bfloat16 else tensor  # numpy has no such type
+    return readable.numpy(force=True)
 
 
 def unbatch(batch: Any) -> Any:
@@ -214,7 +243,3 @@ def unbatch(batch: Any) -> Any:
     if not isinstance(batch, dict):
         return batch
     return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
-
-
-def _reshaped(array: Any, shape: Shape) -> Any:
-    return array if array.shape == shape else array.reshape(shape)

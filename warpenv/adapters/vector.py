@@ -54,10 +54,12 @@ class BaseVectorEnv(SettingAttributes, gymnasium.vector.VectorEnv):
     # The bounds of a batched Box take more memory than the batch, so they wait until someone asks.
     @cached_property
     def observation_space(self) -> gymnasium.Space:  # type: ignore[override]
+        """`single_observation_space` with a leading axis of rows."""
         return batch_space(self.single_observation_space, self.num_envs)
 
     @cached_property
     def action_space(self) -> gymnasium.Space:  # type: ignore[override]
+        """`single_action_space` with a leading axis of rows."""
         return batch_space(self.single_action_space, self.num_envs)
 
     def sample_actions(self) -> Any:

@@ -1,6 +1,7 @@
 """Whole worlds in gymnasium's terms: the spaces and results that VectorEnv and SingleEnv share."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import gymnasium
@@ -15,6 +16,7 @@ from warpenv.sim.step import builder
 
 _STATE_INFO = ("action_mask", "alive", "global_state")  # the rest of an info describes a step
 _STEP_INFO = ("rewards", "illegal", "agent_terminated", "metrics")
+_first_row = itemgetter(0)
 
 
 def _without_agent_axis(shape: Shape) -> Shape:
@@ -34,17 +36,19 @@ class Worlds:
         self._same_step = sim.autoreset == "same_step"
         self.observation_space, self.action_space = self._spaces()
         selection = Selection(sim)
-        self._build = builder(self._select(selection))
+        build = builder(self._select(selection))
+        self._build = build if batched else lambda arrays: build(list(map(_first_row, arrays)))
         self._transfer = open_transfer(sim, selection, self._action_shape, tensors=tensors)
 
     def reset(self, seed: Any, mask: Any) -> tuple[Any, dict[str, Any]]:
-        arrays = self._transfer.reset(seed, mask)
-        shown = self._build(arrays if self._batched else [array[0] for array in arrays])
+        """Observations and info, after `Simulator.reset` with this seed and mask."""
+        shown = self._build(self._transfer.reset(seed, mask))
         return shown["obs"], {key: value for key, value in shown["info"].items() if key in _STATE_INFO}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        arrays = self._transfer.step([actions] if self._plain_action else self._flatten(actions))
-        shown = self._build(arrays if self._batched else [array[0] for array in arrays])
+        """Observations, rewards, terminated, truncated and info."""
+        flat = [actions] if self._plain_action else self._flatten(actions)
+        shown = self._build(self._transfer.step(flat))
         terminated, truncated, info = shown["terminated"], shown["truncated"], shown["info"]
         if self._same_step:
             info["_final_obs"] = info["_final_info"] = terminated | truncated
@@ -58,6 +62,7 @@ class Worlds:
         return actions[self._lone_group] if self._lone_group else actions
 
     def close(self) -> None:
+        """Free the buffers, and close the simulator."""
         self._transfer.close()
 
     def _spaces(self) -> tuple[gymnasium.Space, gymnasium.Space]:

@@ -1,6 +1,7 @@
 """The caller's actions, checked for shape and type and packed for the kernel, which checks their values."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,7 @@ class ActionPacker:
         slots = nest((leaf.path for leaf in self.leaves), range(len(self.leaves)))
         self._build = builder(slots)
         self._groups = list(slots)
+        self._get_groups = itemgetter(*slots)
         self._has_mixed_group = len(self._groups) < len(self.leaves)
         self._expected = [
             (slot, torch.Size((num_envs, *leaf.shape)), _readable_types(leaf, slot))
@@ -82,8 +84,10 @@ class ActionPacker:
             if len(actions) == len(groups):
                 if self._has_mixed_group:
                     return [_entry(actions, leaf) for leaf in self.leaves]
-                return list(map(actions.__getitem__, groups))
-        except (AttributeError, KeyError, IndexError, TypeError):
+                if len(groups) == 1:
+                    return [actions[groups[0]]]
+                return [*self._get_groups(actions)]
+        except (KeyError, IndexError, TypeError):
             pass
         wanted = ", ".join("".join(f"[{key!r}]" for key in leaf.path) for leaf in self.leaves)
         found = f"the keys {list(actions)}" if isinstance(actions, Mapping) else f"a {type(actions).__name__}"
