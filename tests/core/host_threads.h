@@ -15,6 +15,7 @@ static pthread_barrier_t block_barrier, warp_barriers[32];
 static int exchanged[1024];
 struct __attribute__((aligned(16), may_alias)) uint4 { unsigned x, y, z, w; };
 
+inline void __trap() { __builtin_trap(); }
 inline void __syncthreads() { pthread_barrier_wait(&block_barrier); }
 inline void __syncwarp() { pthread_barrier_wait(&warp_barriers[threadIdx.x / 32]); }
 

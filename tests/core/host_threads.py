@@ -21,7 +21,7 @@ class HostThreadsKernel:
         shim = Path(__file__).with_suffix(".h").read_text()
         library = compilers.host_library(shim + source + ENTRY, ["-O1", "-fno-gnu-unique", "-Wl,-Bsymbolic"])
         self.entry = ctypes.CDLL(str(library)).run
-        self.geometry = layout.blocks(num_envs), layout.block_size
+        self.geometry = layout.tiling.launch_shape(num_envs, layout.work_bytes)
 
     def run(self, data, outputs, call):
         self.entry(data, outputs, call, *self.geometry)

@@ -80,7 +80,7 @@ def test_the_reference_gives_the_published_philox_vectors():
 @pytest.mark.parametrize(("n", "team_size", "num_envs"), [(1, 1, 33), (33, 32, 5), (1025, 256, 2)])
 def test_primitives(back_end, n, team_size, num_envs):
     sim = warpenv.make(Primitives(n=n), num_envs, back_end)
-    assert sim.engine.layout.team_size == team_size
+    assert sim.layout.tiling.team_size == team_size
     sim.reset(seed=7)
     step = sim.reset()
     assert_array_equal(step.obs["agents"].cpu(), np.tile(np.arange(n)[:, None], (num_envs, 1, 2)))

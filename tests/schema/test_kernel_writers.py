@@ -186,7 +186,7 @@ MIXED_RULES = """team.each(env.agents, [&](auto agent) {
     }
   state.Continuous = key;
   state.OneHot = 0, state.OneHot = key % 3;
-  state.Cursor = 0, state.Cursor = key % 33;
+  agent.obs.state.Cursor = 0, state.Cursor = 1, state.Cursor = key % 33;  // the first is another writer
   state.odd__name_.class_ = true;
 
   agent.mask.arm.allow_only(key % 5);

@@ -53,7 +53,7 @@ class _Remark:
     @property
     def is_about_sharing(self) -> bool:
         """Whether it is about the loop that shares out a phase's items, or a tile's replicas."""
-        return bool(self.functions and re.search(r"\bshare\b", self.functions[0]))
+        return bool(self.functions and re.search(r"\bvectorised\b", self.functions[0]))
 
     def passes_through(self, function: str) -> bool:
         return any(re.search(rf"(^|[ :]){function}(\(|$|\.)", name) for name in self.functions)
@@ -69,7 +69,7 @@ def scalar_phases(spec: Spec) -> Iterator[str]:
     remarks = _remarks(source.assemble(layout) + (CUDA_SRC / "warpenv/debug/probe.cuh").read_text("utf-8"))
     by_loop: dict[Place | str, list[_Remark]] = {}  # a phase in a helper is compiled once for each caller
     for remark in remarks:
-        if remark.is_about_sharing and (name := _name_of_loop(remark, layout.narrow)):
+        if remark.is_about_sharing and (name := _name_of_loop(remark, layout.tiling.narrow)):
             by_loop.setdefault(name, []).append(remark)
     for name, said in by_loop.items():
         failures = [remark for remark in said if remark.text.startswith("couldn't vectorize")]

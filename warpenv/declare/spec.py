@@ -116,6 +116,7 @@ class Spec:
     global_state: Any = None  # a schema element, for a centralised critic
     world_reward: Literal["sum", "mean"] = "sum"  # how a VectorEnv joins the agents' rewards
     team_size: int | None = None  # GPU threads a replica: 1, or a multiple of 32. None picks by size
+    check_indices: bool = True  # False lets an index out of range corrupt memory, except under `debug`
 
     def __post_init__(self) -> None:
         if (self.source is None) == (self.code is None):

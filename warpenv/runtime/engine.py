@@ -1,7 +1,6 @@
 """A compiled environment with its memory: what the Simulator and the adapters launch."""
 
 import struct
-from enum import IntFlag
 
 import numpy as np
 import torch
@@ -13,20 +12,6 @@ from warpenv.runtime.codegen import source
 from warpenv.runtime.data import DataManager, data_bytes
 from warpenv.runtime.faults import Faults
 from warpenv.runtime.layout import Layout, nbytes
-
-
-class Flag(IntFlag):
-    """CallFlag of cuda_src/warpenv/engine/tile.cuh."""
-
-    STEP = 1
-    RESET = 2
-    SAMPLE = 4
-    KEEP_FINAL = 8
-    AUTO_RESET = 16
-    CLEAR_FINAL = 32
-    REVERSED = 64
-    MARKED = 128
-    FIRST_WIDE = 256
 
 
 class Engine:

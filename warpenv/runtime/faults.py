@@ -7,25 +7,26 @@ import torch
 
 from warpenv.errors import KernelError
 from warpenv.runtime import memory
+from warpenv.runtime.protocol import FAULT_RECORD, FaultKind
 
-_RECORD = np.dtype(
-    [
-        *((name, np.int32) for name in ("kind", "agent", "line", "unused")),
-        *((name, np.int64) for name in ("replica", "value", "limit", "alarm")),
-        ("name", "S256"),
-        ("file", "S512"),
-    ]
-)
 _MESSAGES = {
-    1: "group {name!r}, {who}: action {value} is out of range; the choices are 0 to {last}",
-    2: "group {name!r}, {who}: the action is not finite",
-    3: "group {name!r}, {who}: the action mask allows nothing in branch {value}",
-    4: "{who} was stepped after its episode had ended; with autoreset disabled, reset it first",
-    5: "{place}: index {value} is out of range for {name}, whose axis has {limit} entries ({who})",
-    6: "{place}: {name} is full; the Set holds {limit} items ({who})",
-    7: "{place}: {name} ({who})",
-    8: "{place}: a team call inside a phase; only one member would make it ({who})",
-    9: "{place}: {name} has no token for the value {value} ({who})",
+    FaultKind.ACTION_OUT_OF_RANGE: (
+        "group {name!r}, {who}: action {value} is out of range; the choices are 0 to {last}"
+    ),
+    FaultKind.ACTION_NOT_FINITE: "group {name!r}, {who}: the action is not finite",
+    FaultKind.EMPTY_MASK: "group {name!r}, {who}: the action mask allows nothing in branch {value}",
+    FaultKind.EPISODE_OVER: (
+        "{who} was stepped after its episode had ended; with autoreset disabled, reset it first"
+    ),
+    FaultKind.INDEX_OUT_OF_RANGE: (
+        "{place}: index {value} is out of range for {name}, whose axis has {limit} entries ({who})"
+    ),
+    FaultKind.SET_FULL: "{place}: {name} is full; the Set holds {limit} items ({who})",
+    FaultKind.REQUIREMENT: "{place}: {name} ({who})",
+    FaultKind.NESTED_PHASE: "{place}: a team call inside a phase; only one member would make it ({who})",
+    FaultKind.NO_SUCH_TOKEN: "{place}: {name} has no token for the value {value} ({who})",
+    FaultKind.DIVISION_BY_ZERO: "{place}: integer division by zero ({who})",
+    FaultKind.DIVISION_OVERFLOWS: "{place}: integer division of the least integer by -1 overflows ({who})",
 }
 
 # A kernel still in flight may ring the alarm of a simulator that is gone, so alarms are reused, never freed.
@@ -42,17 +43,18 @@ class Faults:
         )
         weakref.finalize(self, spare.append, bell)
         self.alarm = bell.numpy().data  # alarm[0] is non-zero once there may be a fault
-        blank = np.zeros(1, _RECORD)
+        blank = np.zeros(1, FAULT_RECORD)
         blank["alarm"] = bell.data_ptr()
         self._blank = torch.from_numpy(blank.view(np.uint8))
-        self.record = memory.zeros([_RECORD.itemsize], np.dtype(np.uint8), device).copy_(self._blank)
+        self.record = memory.zeros([FAULT_RECORD.itemsize], np.dtype(np.uint8), device).copy_(self._blank)
 
     def check(self) -> None:
         """Wait for the device, and raise the first fault since the last check."""
         if self.record.is_cuda:
             torch.cuda.synchronize(self.record.device)
         self.alarm[0] = 0
-        found = dict(zip(_RECORD.names or (), self.record.cpu().numpy().view(_RECORD)[0].item(), strict=True))
+        record = self.record.cpu().numpy().view(FAULT_RECORD)[0]
+        found = dict(zip(FAULT_RECORD.names or (), record.item(), strict=True))
         if not found["kind"]:
             return
         self.record.copy_(self._blank)

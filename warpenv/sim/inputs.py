@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from warpenv.runtime import memory
-from warpenv.runtime.engine import Engine, Flag
+from warpenv.runtime.engine import Engine
 from warpenv.runtime.layout import Leaf
+from warpenv.runtime.protocol import CallFlag
 from warpenv.sim.step import builder, nest
 
 ActionDict = dict[str, Any]  # by group: a tensor, or {"discrete": …, "continuous": …}
@@ -42,7 +43,7 @@ def _describe(leaf: Leaf) -> str:
 def _readable_types(leaf: Leaf, slot: int) -> dict[torch.dtype, int]:
     """The types that the kernel reads without a conversion, each with the flag that announces it."""
     if leaf.dtype.kind == "i":
-        return {torch.int64: int(Flag.FIRST_WIDE) << slot, torch.int32: 0}
+        return {torch.int64: int(CallFlag.FIRST_WIDE) << slot, torch.int32: 0}
     return {torch.float32: 0}
 
 

@@ -18,7 +18,7 @@ class Settings:
     """Keeps `env` and the device's constants in step. It holds no tensor, so it keeps no memory alive."""
 
     def __init__(self, env: Environment, layout: Layout) -> None:
-        self.env, self._target, self._stack = env, layout.target, layout.stack
+        self.env, self._target, self._stack = env, layout.tiling.target, layout.stack
         self.names = [
             array.name
             for array in layout.data

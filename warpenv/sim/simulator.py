@@ -14,8 +14,9 @@ from warpenv.errors import WarpenvError
 from warpenv.runtime import seeding
 from warpenv.runtime.backends import devices
 from warpenv.runtime.data import DataManager
-from warpenv.runtime.engine import Engine, Flag
+from warpenv.runtime.engine import Engine
 from warpenv.runtime.layout import Layout
+from warpenv.runtime.protocol import CallFlag
 from warpenv.sim.inputs import ActionDict, ActionPacker
 from warpenv.sim.settings import Settings
 from warpenv.sim.snapshot import FORMAT_VERSION, Snapshot
@@ -23,9 +24,9 @@ from warpenv.sim.step import Outputs, RolloutStorage, Step
 
 Autoreset = Literal["same_step", "next_step", "disabled"]
 _MODE_FLAGS = {
-    "same_step": Flag.AUTO_RESET | Flag.KEEP_FINAL,
-    "next_step": Flag.AUTO_RESET,
-    "disabled": Flag(0),
+    "same_step": CallFlag.AUTO_RESET | CallFlag.KEEP_FINAL,
+    "next_step": CallFlag.AUTO_RESET,
+    "disabled": CallFlag(0),
 }
 _SAVED = ("state", "parameter", "constant", "random")
 
@@ -61,7 +62,7 @@ class Simulator:
         self.inputs = ActionPacker(self.engine, self.num_envs, self.device)
         self.outputs = Outputs(self.engine, self.num_envs, self.device, autoreset == "same_step")
         self.flags = int(_MODE_FLAGS[autoreset])  # of every call
-        self.new_flags = int(Flag.CLEAR_FINAL) if autoreset == "same_step" else 0
+        self.new_flags = int(CallFlag.CLEAR_FINAL) if autoreset == "same_step" else 0
         self._started = False
         self._seed(seeding.entropy(), None, 0)
 
@@ -112,10 +113,10 @@ class Simulator:
 
         The caller keeps the arrays alive, and writes each step's actions into them. For a CPU only.
         """
-        flags = self.flags | self.new_flags | Flag.STEP
+        flags = self.flags | self.new_flags | CallFlag.STEP
         for slot, array in enumerate(actions):
             if array.dtype == np.int64:
-                flags |= Flag.FIRST_WIDE << slot
+                flags |= CallFlag.FIRST_WIDE << slot
         return self.engine.pack_call(flags, *(array.ctypes.data for array in actions))
 
     def step_packed(self, outputs: bytes, call: bytes) -> None:
@@ -134,9 +135,9 @@ class Simulator:
         engine = self.engine
         usual = self.flags, engine.kernel
         if reverse_items:
-            self.flags |= int(Flag.REVERSED)
+            self.flags |= int(CallFlag.REVERSED)
         if mark_unwritten:
-            self.flags |= int(Flag.MARKED)
+            self.flags |= int(CallFlag.MARKED)
         engine.kernel = kernel or engine.kernel
         try:
             yield
@@ -168,7 +169,7 @@ class Simulator:
         if seed is not None:
             self._seed(seed, chosen, first_replica)
         self._started = True
-        return self._run_plain(engine, Flag.RESET, out, 0 if chosen is None else chosen.data_ptr())
+        return self._run_plain(engine, CallFlag.RESET, out, 0 if chosen is None else chosen.data_ptr())
 
     def step(self, actions: ActionDict | torch.Tensor, out: Step | None = None) -> Step:
         engine = (self._started and self._engine) or self.running_engine()
@@ -182,7 +183,7 @@ class Simulator:
 
     def observe(self, out: Step | None = None) -> Step:
         """Observations and masks of the state as it is now, with zero rewards and no flag raised."""
-        return self._run_plain(self.running_engine(), Flag(0), out)
+        return self._run_plain(self.running_engine(), CallFlag(0), out)
 
     def sample_actions(self, out: ActionDict | None = None) -> ActionDict:
         """Uniformly random legal actions, drawn on the device."""
@@ -295,4 +296,4 @@ class Simulator:
         return {"version": FORMAT_VERSION, "environment": type(self.env).__name__, "groups": groups}
 
 
-_STEP, _SAMPLE = int(Flag.STEP), int(Flag.SAMPLE)  # plain ints: an IntFlag's `|` costs a microsecond
+_STEP, _SAMPLE = int(CallFlag.STEP), int(CallFlag.SAMPLE)  # plain ints: an IntFlag's `|` costs a microsecond

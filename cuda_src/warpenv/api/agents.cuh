@@ -10,7 +10,7 @@ struct Replica {
   bool final;  // observations go to the final_* outputs
 
   template <class Array> WARPENV_FN auto cursor(const char* name, int agent = -1) const {
-    return Array::in(tile).cursor(r, tile.site(r, name, agent));
+    return Array::in(tile).cursor(r, Site{name, agent});
   }
 
   // Where the newest frame of an observation ends up: a slot of its history if frames are stacked.
@@ -23,7 +23,7 @@ struct Replica {
   // Where the rules write it.
   template <class Part> WARPENV_FN Cursor<typename Part::Value> draft(const char* name, int agent = -1) const {
     if constexpr (Part::staged) return cursor<typename Part::Stage>(name, agent);
-    else return {frame<Part>(), 1, tile.site(r, name, agent)};
+    else return {frame<Part>(), 1, Site{name, agent}};
   }
 };
 
@@ -32,7 +32,7 @@ template <class Group> struct Agents {
   const Replica _replica;
 
   WARPENV_FN auto operator[](Index index) const {
-    return Group::agent(_replica, _replica.tile.site(_replica.r, Group::name()).debug_checked(index, size));
+    return Group::agent(_replica, Site{Group::name()}.checked(index, size));
   }
   WARPENV_FN auto _any_item() const { return Group::agent(_replica, 0); }
   template <class Visit> WARPENV_FN void _spans(Visit visit, int first = 0) const {

@@ -5,6 +5,7 @@
 #include "warpenv/api/team.cuh"
 #include "warpenv/api/tokens.cuh"
 #include "warpenv/api/writers.cuh"
+#include "warpenv/engine/division.cuh"
 
 using warpenv::atomic_add;
 using warpenv::atomic_max;

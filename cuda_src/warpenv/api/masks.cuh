@@ -49,53 +49,68 @@ template <int MostChoices> struct BranchMask {
   }
 };
 
-// The masks of an actuator with several branches.
-template <int MostChoices, int... Sizes> struct BranchMasks {
-  Cursor<uint32_t> _words;
+// One of a group's branches. `MostChoices` bounds its size at compile time.
+template <int MostChoices> struct Branch {
+  static constexpr bool ONE_WORD = MostChoices <= 32;
+  int number, size;
+  int start, word;  // its place among an agent's joined choices, and among the words of its mask
 
-  WARPENV_FN BranchMask<MostChoices> operator[](Index branch) const {
-    int b = 0, word = 0, size = 0;
-    if (_words.site.in_range(branch, sizeof...(Sizes)))
-      ((word += b < branch.value ? words_for(Sizes) : 0, size = b == branch.value ? Sizes : size, ++b), ...);
-    return {_words.from(word), size};
-  }
-};
+  WARPENV_FN int words() const { return ONE_WORD ? 1 : words_for(size); }
 
-// A group's branch: its place among the branches, the joined choices and the mask's words.
-template <int Number, int Size, int Start, int Word> struct Branch {
-  static constexpr int number = Number, size = Size, start = Start, word = Word, words = words_for(Size);
-
-  // `mask` is the agent's words, from its first branch on.
-  static WARPENV_FN int count_allowed(Cursor<uint32_t> mask) {
+  // In these, `mask` is the agent's words, from its first branch on.
+  WARPENV_FN int count_allowed(Cursor<uint32_t> mask) const {
     int count = 0;
-    for (int w = 0; w < words; ++w) count += __popc(mask[Word + w]);
+    for (int w = 0; w < words(); ++w) count += __popc(mask[word + w]);
     return count;
   }
 
+  WARPENV_FN bool allows_some(Cursor<uint32_t> mask) const {
+    uint32_t bits = 0;
+    for (int w = 0; w < words(); ++w) bits |= mask[word + w];
+    return bits != 0;
+  }
+
   // `choice` if it is allowed, else the first that is, or 0 if there is none.
-  static WARPENV_FN int legalise(Cursor<uint32_t> mask, int choice) {
-    uint32_t bits = mask[Word + (words > 1 ? choice / 32 : 0)];
-    if constexpr (words == 1) {
-      int first = bits ? lowest_bit(bits) : 0;
-      return bits >> choice & 1 ? choice : first;
+  WARPENV_FN int legalise(Cursor<uint32_t> mask, int choice) const {
+    const uint32_t bits = mask[word + (ONE_WORD ? 0 : choice / 32)];
+    if constexpr (ONE_WORD) {
+      const int first = bits ? lowest_bit(bits) : 0;
+      return (bits >> choice) & 1 ? choice : first;
     } else {
-      if (bits >> (choice & 31) & 1) return choice;
-      for (int w = 0; w < words; ++w)
-        if (mask[Word + w]) return 32 * w + lowest_bit(mask[Word + w]);
+      if ((bits >> (choice & 31)) & 1) return choice;
+      for (int w = 0; w < words(); ++w)
+        if (mask[word + w]) return 32 * w + lowest_bit(mask[word + w]);
       return 0;
     }
   }
 
   // The allowed choice that has `rank` allowed ones before it.
-  static WARPENV_FN int nth_allowed(Cursor<uint32_t> mask, int rank) {
+  WARPENV_FN int nth_allowed(Cursor<uint32_t> mask, int rank) const {
     int w = 0;
-    for (; w < words - 1 && rank >= __popc(mask[Word + w]); ++w) rank -= __popc(mask[Word + w]);
-    uint32_t bits = mask[Word + w];
+    for (; w < words() - 1 && rank >= __popc(mask[word + w]); ++w) rank -= __popc(mask[word + w]);
+    const uint32_t bits = mask[word + w];
     int choice = 32 * w;
     WARPENV_UNROLL
-    for (int bit = 0; bit < (Size < 32 ? Size : 32) - 1; ++bit) rank -= bits >> bit & 1, choice += rank >= 0;
-    return min(choice, Size - 1);
+    for (int bit = 0; bit < (ONE_WORD ? MostChoices : 32) - 1; ++bit) {
+      rank -= (bits >> bit) & 1;
+      choice += rank >= 0;
+    }
+    return min(choice, size - 1);
   }
 };
+
+// One agent's masks for an actuator with `Count` branches, which start at branch `First` of its group's `Actions`.
+template <class Actions, int First, int Count> struct BranchMasks {
+  Cursor<uint32_t> _words;
+
+  WARPENV_FN auto operator[](Index number) const {
+    const bool exists = _words.site.in_range(number, Count);
+    const auto branch = Actions::branch(First + (exists ? number.value : 0));
+    return BranchMask<Actions::most_choices>{_words.from(branch.word), exists ? branch.size : 0};
+  }
+};
+
+// The bounds of one continuous action.
+struct Range { float low, high; };
 
 }  // namespace warpenv

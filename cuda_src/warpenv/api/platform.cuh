@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <type_traits>
+
 #ifndef __CUDACC__
 #define __device__
 #define __host__
@@ -14,6 +16,7 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define WARPENV_COLD __attribute__((noinline, cold))
 #define WARPENV_UNROLL _Pragma("GCC unroll 32")
+#define WARPENV_NO_UNROLL _Pragma("GCC unroll 1")
 
 template <class A, class B> inline auto min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> inline auto max(A a, B b) { return b > a ? b : a; }
@@ -34,12 +37,8 @@ struct int2 { int x, y; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline int2 make_int2(int x, int y) { return {x, y}; }
 #else
-#if WARPENV_DEBUG
-#define WARPENV_COLD __noinline__
-#else
-#define WARPENV_COLD __forceinline__  // a call would make the kernel spill registers around it
-#endif
 #define WARPENV_UNROLL _Pragma("unroll")
+#define WARPENV_NO_UNROLL _Pragma("unroll 1")
 #endif
 
 #define WARPENV_FN __device__ __forceinline__

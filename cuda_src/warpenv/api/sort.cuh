@@ -3,12 +3,6 @@
 #include "warpenv/api/team.cuh"
 #include "warpenv/api/views.cuh"
 
-#ifdef __CUDACC__
-#define WARPENV_NO_UNROLL _Pragma("unroll 1")
-#else
-#define WARPENV_NO_UNROLL _Pragma("GCC unroll 1")
-#endif
-
 namespace warpenv {
 
 // A stretch of scratch. Only a narrow team's has a stride, so code that is not inlined still vectorises.
@@ -17,7 +11,7 @@ struct Slice {
   int size;
 
   WARPENV_FN int& operator[](Index index) const {
-    int i = at.site.debug_checked(index, size);
+    int i = WARPENV_DEBUG ? at.site.checked(index, size) : index.value;  // only the framework indexes it
     return NARROW ? at[i] : at.first[i];
   }
   WARPENV_FN Slice part(int first, int count) const { return {{&(*this)[first], at.stride, at.site}, count}; }

@@ -30,12 +30,15 @@ template <class Body, class... Item> WARPENV_FN auto call_body(long, Body& body,
   return body(item...);
 }
 
-WARPENV_FN float highest(float) { return INFINITY; }
-WARPENV_FN double highest(double) { return INFINITY; }
-WARPENV_FN int highest(int) { return INT_MAX; }
-WARPENV_FN float lowest(float) { return -INFINITY; }
-WARPENV_FN double lowest(double) { return -INFINITY; }
-WARPENV_FN int lowest(int) { return INT_MIN; }
+// The ends of a type's range, from which `min` and `max` start.
+template <class T> WARPENV_FN T highest(T) {
+  if constexpr (std::is_floating_point_v<T>) return INFINITY;
+  else return std::make_unsigned_t<T>(-1) >> std::is_signed_v<T>;
+}
+template <class T> WARPENV_FN T lowest(T) {
+  if constexpr (std::is_floating_point_v<T>) return -INFINITY;
+  else return ~highest(T());
+}
 
 template <class T> struct Ranked {
   T value;
@@ -63,7 +66,7 @@ using Members = Crew;
 
 class Team {
  public:
-  WARPENV_FN Team(Moment now, Site site, bool reversed) : now(now), site(site), reversed(reversed) {}
+  WARPENV_FN Team(Moment now, bool reversed) : now(now), reversed(reversed) {}
   Team(const Team&) = delete;  // a copy would repeat the phases' random numbers
 
   // body(item[, rng]) for each item of a count, a group or `env.everyone`, in any order.
@@ -86,7 +89,7 @@ class Team {
 
   // A stream that gives every member the same draws, for use between phases.
   WARPENV_FN Random random(Line line = Line::here()) {
-    if (WARPENV_DEBUG && inside) site.fail(NESTED_PHASE, 0, 0, line);
+    if (WARPENV_DEBUG && inside) Site{""}.fail(NESTED_PHASE, 0, 0, line);
     return Random(now, ++phase, 0);
   }
 
@@ -140,8 +143,9 @@ class Team {
   }
 
   WARPENV_FN void begin(Line line) {
-    if (WARPENV_DEBUG && inside) site.fail(NESTED_PHASE, 0, 0, line);
+    if (WARPENV_DEBUG && inside) Site{""}.fail(NESTED_PHASE, 0, 0, line);
     ++phase, ++inside;
+    faults::begin_phase();
     Members::barrier();  // members may still be reading, between phases, what this phase writes
   }
   WARPENV_FN void end() {
@@ -150,7 +154,6 @@ class Team {
   }
 
   const Moment now;
-  const Site site;
   const bool reversed;  // a debug build can run items last to first, to expose races
   uint32_t phase = 0;
   int inside = 0;

@@ -41,7 +41,7 @@ template <class Names, class Item, int Size, int... Inner> struct TokenArray : N
   WARPENV_FN TokenArray(Cursor<int> at) : _at(at) {}
 
   WARPENV_FN auto operator[](Index index) const {
-    int i = _at.site.debug_checked(index, Size);
+    int i = _at.site.checked(index, Size);
     if constexpr (sizeof...(Inner) == 0) return Item(_at.from(i));
     else return TokenArray<Names, Item, Inner...>(_at.from(i * (Inner * ...)));
   }

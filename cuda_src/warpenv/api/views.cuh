@@ -28,7 +28,7 @@ template <class T, int Size, int... Inner> struct View {
   WARPENV_FN View(Cursor<T> at) : _at(at) {}
 
   WARPENV_FN decltype(auto) operator[](Index index) const {
-    int i = _at.site.debug_checked(index, Size);
+    int i = _at.site.checked(index, Size);
     if constexpr (sizeof...(Inner) == 0) return access(_at[i]);
     else return View<T, Inner...>(_at.from(i * (Inner * ...)));
   }

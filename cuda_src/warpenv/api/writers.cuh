@@ -20,7 +20,7 @@ template <int Size, class Scale> struct Continuous : Writer {
   static constexpr int size = Size;
   using Writer::Writer;
 
-  WARPENV_FN Number<Scale> operator[](Index i) const { return _at.from(_at.site.debug_checked(i, Size)); }
+  WARPENV_FN Number<Scale> operator[](Index i) const { return _at.from(_at.site.checked(i, Size)); }
 
   template <class... Values> WARPENV_FN void set(Values... values) const {
     static_assert(sizeof...(Values) == Size, "set() takes one value for each entry of the Continuous element");
@@ -38,21 +38,19 @@ struct Flag : Writer {
   }
 };
 
-// A later choice replaces an earlier one. A short one-hot is stored whole, which needs no scattered store;
-// a long one remembers the flag that this writer raised.
+// A later choice replaces an earlier one. A short one-hot is stored whole, which needs no scattered store.
 template <int Size> struct OneHot : Writer {
   static constexpr int _one = 0x3f800000;  // 1.f, picked by a bit mask, since a CPU would branch on `? :`
-  mutable int _raised = -1;
   using Writer::Writer;
 
   WARPENV_FN void operator=(Index choice) const {
-    bool exists = _at.site.in_range(choice, Size);
+    const bool exists = _at.site.in_range(choice, Size);
     if constexpr (Size <= 32) {
       WARPENV_UNROLL
       for (int i = 0; i < Size; ++i) _at[i] = __int_as_float(-(i == choice.value) & _one);
     } else if (exists) {
-      if (_raised >= 0) _at[_raised] = 0;
-      _at[_raised = choice.value] = 1;
+      for (int i = 0; i < Size; ++i) _at[i] = 0;
+      _at[choice.value] = 1;
     }
   }
 };
@@ -92,7 +90,7 @@ template <class Item, int Count, int ItemSize, bool Transposed> struct Array : W
   static constexpr int size = Count;
   using Writer::Writer;
   WARPENV_FN Item operator[](Index i) const {
-    return item_of(_at, _at.site.debug_checked(i, Count), Count, ItemSize, Transposed);
+    return item_of(_at, _at.site.checked(i, Count), Count, ItemSize, Transposed);
   }
 };
 
@@ -118,7 +116,7 @@ template <class Item, int Capacity, int ItemSize> struct Set : Writer {
 
   // Flags slot i as present. The caller fills the slots from 0 up, and may do so in parallel.
   WARPENV_FN Item slot(Index i) const {
-    int slot = _at.site.debug_checked(i, Capacity);
+    int slot = _at.site.checked(i, Capacity);
     _at[Capacity * ItemSize + slot] = 1;
     return _at.from(slot * ItemSize);
   }

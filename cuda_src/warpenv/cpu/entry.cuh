@@ -26,7 +26,11 @@ template <class Job>
 __attribute__((flatten, noinline)) static void for_tiles(const Data data, const Outputs outputs, const Call call,
                                                          int64_t begin, int64_t end, Job job) {
   Workspace<> work;
-  for (int64_t number = begin; number < end; ++number) job(tile_at(number, data, outputs, call, work.bytes));
+  for (int64_t number = begin; number < end; ++number) {
+    Tile tile = tile_at(number, data, outputs, call, work.bytes);  // g++ keeps a const one in memory
+    faults::begin_tile(tile.first);
+    job(tile);
+  }
 }
 
 static void run_share(const Data& data, const Outputs& outputs, const Call& call, int thread, int threads) {
@@ -45,6 +49,7 @@ static void run_share(const Data& data, const Outputs& outputs, const Call& call
     if (refused) return;
   }
   run([](const Tile& tile) { prefetch_outputs(tile), run_tile(tile); });
+  faults::end_call(data.fault);
 }
 
 static void run(const Data& data, const Outputs& outputs, const Call& call, int threads) {

@@ -7,11 +7,11 @@ namespace warpenv {
 
 // Bit i of the words becomes byte i of the target.
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
-template <int Count, class WordAt> WARPENV_FN void spread_bits(uint8_t* target, WordAt word_at) {
+template <class WordAt> WARPENV_FN void spread_bits(int count, uint8_t* target, WordAt word_at) {
   typedef char Bytes __attribute__((vector_size(32)));
-  for (int word = 0; word < words_for(Count); ++word) {
+  for (int word = 0; word < words_for(count); ++word) {
     Bytes bytes = (Bytes)__builtin_ia32_cvtmask2b256(word_at(word)) & 1;
-    __builtin_ia32_storedquqi256_mask((char*)target + 32 * word, bytes, every_choice(Count, word));
+    __builtin_ia32_storedquqi256_mask((char*)target + 32 * word, bytes, every_choice(count, word));
   }
 }
 #else
@@ -23,14 +23,14 @@ struct BitsAsBytes {
 };
 constexpr BitsAsBytes BITS_AS_BYTES;
 
-template <int Count, class WordAt> WARPENV_FN void spread_bits(uint8_t* target, WordAt word_at) {
-  auto bytes = [&](int eight) { return BITS_AS_BYTES.of[word_at(eight / 4) >> eight % 4 * 8 & 255]; };
-  for (int eight = 0; eight < Count / 8; ++eight) memcpy(target + 8 * eight, bytes(eight), 8);
-  if constexpr (Count % 8 > 0) memcpy(target + Count / 8 * 8, bytes(Count / 8), Count % 8);
+template <class WordAt> WARPENV_FN void spread_bits(int count, uint8_t* target, WordAt word_at) {
+  auto bytes = [&](int eight) { return BITS_AS_BYTES.of[(word_at(eight / 4) >> (eight % 4 * 8)) & 255]; };
+  for (int eight = 0; eight < count / 8; ++eight) memcpy(target + 8 * eight, bytes(eight), 8);
+  if (count % 8 > 0) memcpy(target + count / 8 * 8, bytes(count / 8), count % 8);
 }
 #endif
 
-// All of a tile's replicas, or the `count` listed in `chosen`. rows_gpu.cuh says what each loop is for.
+// All of a tile's replicas, or the `count` listed in `chosen`. gpu/rows.cuh says what each loop is for.
 template <bool All> struct Rows {
   const Tile& tile;
   int count;
@@ -38,7 +38,7 @@ template <bool All> struct Rows {
 
   template <class F> WARPENV_FN void teams(F f) const {
     if constexpr (!NARROW) f(0);
-    else if constexpr (All) Crew::share(tile.count, f);
+    else if constexpr (All) vectorised(tile.count, f);
     else in_turn(f);
   }
 
@@ -46,13 +46,13 @@ template <bool All> struct Rows {
     if constexpr (NARROW && All) {
 #pragma GCC unroll 1
       for (int i = 0; i < Width; ++i) teams([&](int r) { f(r, i); });
-    } else in_turn([&](int r) { Crew::share(Width, [&](int i) { f(r, i); }); });
+    } else in_turn([&](int r) { vectorised(Width, [&](int i) { f(r, i); }); });
   }
 
   template <int A, int B, int C, class F> WARPENV_FN void nested(F f) const {
     in_turn([&](int r) {
       for (int a = 0; a < A; ++a)
-        for (int b = 0; b < B; ++b) Crew::share(C, [&](int c) { f(r, a, b, c); });
+        for (int b = 0; b < B; ++b) vectorised(C, [&](int c) { f(r, a, b, c); });
     });
   }
 
@@ -70,7 +70,7 @@ template <bool All> struct Rows {
   template <int Width, class T> WARPENV_FN void fill(Grid<T> grid, T value) const {
     bool staged = NARROW && grid.stride != 1;
     if (All && (!staged || grid.stride == WARPENV_WORK_PITCH))
-      Crew::share(Width * (staged ? WARPENV_WORK_PITCH : NARROW ? tile.count : 1), [&](int i) { grid.first[i] = value; });
+      vectorised(Width * (staged ? WARPENV_WORK_PITCH : NARROW ? tile.count : 1), [&](int i) { grid.first[i] = value; });
     else cells<Width>([&](int r, int i) { grid(r, i) = value; });
   }
 
@@ -81,12 +81,12 @@ template <bool All> struct Rows {
     else nested<1, 1, Part::width>([&](int r, int, int, int i) { target(r)[i] = stage(r, i); });
   }
 
-  template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<uint8_t> mask) const {
+  template <class Group, class Branch> WARPENV_FN void expand(Branch branch, Grid<uint32_t> words, Grid<uint8_t> mask) const {
     in_turn([&](int r) {
 #pragma GCC unroll 4
       for (int agent = 0; agent < Group::size; ++agent)
-        spread_bits<Branch::size>(&mask(r, agent * Group::choices + Branch::start),
-                                  [&](int word) { return words(r, (Branch::word + word) * Group::size + agent); });
+        spread_bits(branch.size, &mask(r, agent * Group::choices + branch.start),
+                    [&](int word) { return words(r, (branch.word + word) * Group::size + agent); });
     });
   }
 

@@ -20,12 +20,9 @@ template <class Part, bool Final, class Rows> WARPENV_FN void publish_observatio
 }
 
 template <class Group, class Rows> WARPENV_FN void clear_mask(Rows rows) {
-  rows.template cells<Group::size>([&](int r, int agent) {
+  each_agents_branch<Group>(rows, [&](int r, int agent, auto branch) {
     auto mask = mask_of<Group, typename Group::DraftMask>(rows.tile, r, agent);
-    Group::each_branch([&](auto branch) {
-      using Branch = decltype(branch);
-      for (int w = 0; w < Branch::words; ++w) mask[Branch::word + w] = every_choice(Branch::size, w);
-    });
+    for (int w = 0; w < branch.words(); ++w) mask[branch.word + w] = every_choice(branch.size, w);
   });
 }
 
@@ -33,29 +30,21 @@ template <class Group, class Rows> WARPENV_FN void clear_mask(Rows rows) {
 template <class Group, bool Final, class Rows> WARPENV_FN void publish_mask(Rows rows, Grid<uint8_t> target) {
   const Tile& tile = rows.tile;
   auto draft = [&](int r, int agent) { return mask_of<Group, typename Group::DraftMask>(tile, r, agent); };
-  rows.template cells<Group::size>([&](int r, int agent) {
-    Group::each_branch([&](auto branch) {
-      using Branch = decltype(branch);
-      for (int w = Branch::word; w < Branch::word + Branch::words; ++w) {
-        if constexpr (Group::mortal)  // a dead agent has choice 0 alone
-          draft(r, agent)[w] = alive<Group>(tile, r, agent) ? draft(r, agent)[w] : w == Branch::word;
-        if constexpr (!Final) mask_of<Group, typename Group::Mask>(tile, r, agent)[w] = draft(r, agent)[w];
-      }
+  each_agents_branch<Group>(rows, [&](int r, int agent, auto branch) {
+    for (int w = 0; w < branch.words(); ++w) {
+      uint32_t& bits = draft(r, agent)[branch.word + w];
+      if constexpr (Group::mortal) bits = alive<Group>(tile, r, agent) ? bits : w == 0;  // a dead agent has choice 0 alone
+      if constexpr (!Final) mask_of<Group, typename Group::Mask>(tile, r, agent)[branch.word + w] = bits;
+    }
+  });
+  if constexpr (!Final && Group::masked) {
+    auto allows_some = [&](int r, int agent, auto branch) { return branch.allows_some(draft(r, agent)); };
+    verify_branches<Group>(rows, allows_some, [&](int r, int agent, auto branch) {
+      const bool will_act = !plan::Ended::in(tile)(r);
+      if (will_act) tile.fail(r, EMPTY_MASK, Group::name(), agent, branch.number);
     });
-  });
-  Group::each_branch([&](auto branch) {
-    using Branch = decltype(branch);
-    auto some_allowed = [&](int r, int agent) {
-      uint32_t bits = 0;
-      for (int w = 0; w < Branch::words; ++w) bits |= draft(r, agent)[Branch::word + w];
-      return bits != 0;
-    };
-    if constexpr (!Final && Group::masked)  // nobody acts on an ended episode's mask
-      rows.template verify<Group::size>(some_allowed, [&](int r, int agent) {
-        if (!plan::Ended::in(tile)(r)) tile.site(r, Group::name(), agent).fail(EMPTY_MASK, Branch::number);
-      });
-    rows.template expand<Group, Branch>(Group::DraftMask::in(tile), target);
-  });
+  }
+  Group::each_branch([&](auto branch) { rows.template expand<Group>(branch, Group::DraftMask::in(tile), target); });
 }
 
 template <bool Final, class Rows> WARPENV_FN void observe_rows(Rows rows) {

@@ -26,13 +26,13 @@ template <class Rows, class Rules> WARPENV_FN void play(Rows rows, Stage stage, 
         if (tile.has(REVERSED) && value == value) value = 0;
       });
     });
-  const plan::Settings settings = plan::settings(tile);
+  plan::Settings settings = plan::settings(tile);  // g++ keeps a const one in memory
   rows.teams([&](int r) {
     Env env = plan::env(Replica{tile, r, final}, settings);
     auto key = plan::Key::in(tile);
     Moment now{uint32_t(key(r, 0)), uint32_t(key(r, 1)), uint32_t(plan::Episode::in(tile)(r)), uint32_t(env.t), stage};
-    Team team(now, tile.site(r, ""), WARPENV_DEBUG && tile.has(REVERSED));
-    rules(env, team, r);
+    Team team(now, WARPENV_DEBUG && tile.has(REVERSED));
+    faults::run_rules(r, [&] { rules(env, team, r); });
   });
 }
 

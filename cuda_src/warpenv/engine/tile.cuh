@@ -9,25 +9,13 @@ namespace warpenv {
 // The kernel's three arguments, which Python packs as 64-bit words.
 struct Data {
   int64_t num_envs, pitch;  // pitch: values from one row of a narrow field to the next
-  Fault* fault;
+  FaultRecord* fault;
   void* at[WARPENV_DATA_SLOTS];
 };
 struct Outputs { void* at[WARPENV_OUTPUT_SLOTS]; };
 struct Call {
-  uint64_t flags;
+  uint64_t flags;  // of CallFlag, which the generated header defines
   void* at[WARPENV_INPUT_SLOTS];  // actions; for a reset, the first is the mask of replicas, or null
-};
-
-enum CallFlag : uint64_t {
-  STEP = 1,  // with none of the first three, the call only observes
-  RESET = 2,
-  SAMPLE = 4,
-  KEEP_FINAL = 8,  // same-step auto-reset
-  AUTO_RESET = 16,
-  CLEAR_FINAL = 32,  // the outputs are new memory
-  REVERSED = 64,     // debug builds: run each phase's items last to first
-  MARKED = 128,      // debug builds: start observations at −0, to show what was never written
-  FIRST_WIDE = 256,  // shifted by an input's slot: it holds int64, not int32
 };
 
 struct Tile {
@@ -39,7 +27,10 @@ struct Tile {
   int count;
 
   WARPENV_FN bool has(uint64_t flag) const { return call.flags & flag; }
-  WARPENV_FN Site site(int r, const char* name, int agent = -1) const { return {data.fault, first + r, name, agent}; }
+  // A fault of replica r that the framework has found.
+  WARPENV_FN void fail(int r, FaultKind kind, const char* group = "", int agent = -1, int64_t value = 0, int limit = 0) const {
+    faults::from_framework(data.fault, first + r, {kind, group, agent, value, limit, {"", 0}});
+  }
 };
 
 // An array's values for the replicas r of a tile.

@@ -22,8 +22,10 @@ WARPENV_KERNEL(warpenv_run) {
   const int place = tile_in_block();
   const Tile tile = tile_at(int64_t(blockIdx.x) * WARPENV_TILES_PER_BLOCK + place, data, outputs, call, work[place].bytes);
   if (tile.first >= data.num_envs) return;
+  faults::begin_call();
   if (tile.has(STEP)) prefetch_state(tile), verify_actions(tile);
   run_tile(tile);
+  faults::end_call(data.fault);
 }
 
 WARPENV_KERNEL(warpenv_sample) {

@@ -29,9 +29,12 @@ template <bool All> struct Rows {
 
   // f(r, i) for each of a replica's `Width` values.
   template <int Width, class F> WARPENV_FN void cells(F f) const {
-    if constexpr (!NARROW) Crew::share(Width, [&](int i) { f(0, i); });
-    else if constexpr (Width > 0) Crew::share(32 * Width, [&](uint32_t k) {
-      if (k < tile.count * Width && includes(k / Width)) f(k / Width, k % Width);
+    if constexpr (Width > 0) cells(Width, f);
+  }
+  template <class F> WARPENV_FN void cells(int width, F f) const {
+    if constexpr (!NARROW) Crew::share(width, [&](int i) { f(0, i); });
+    else Crew::share(32 * width, [&](uint32_t k) {
+      if (k < tile.count * width && includes(k / width)) f(k / width, k % width);
     });
     Crew::barrier();
   }
@@ -64,10 +67,12 @@ template <bool All> struct Rows {
     cells<Part::width>([&](int r, int i) { store_output(target(r)[i], stage(r, i)); });
   }
 
-  template <class Group, class Branch> WARPENV_FN void expand(Grid<uint32_t> words, Grid<uint8_t> mask) const {
-    nested<1, Group::size, Branch::size>([&](int r, int, int agent, int choice) {
-      uint32_t bits = words(r, (Branch::word + (Branch::words > 1 ? choice / 32 : 0)) * Group::size + agent);
-      store_output(mask(r, agent * Group::choices + Branch::start + choice), uint8_t(bits >> (choice & 31) & 1));
+  // A branch's bits, in the `words` of each agent, become its bytes in `mask`.
+  template <class Group, class Branch> WARPENV_FN void expand(Branch branch, Grid<uint32_t> words, Grid<uint8_t> mask) const {
+    cells(Group::size * branch.size, [&](int r, uint32_t i) {
+      const int agent = i / branch.size, choice = i % branch.size;
+      const uint32_t bits = words(r, (branch.word + (Branch::ONE_WORD ? 0 : choice / 32)) * Group::size + agent);
+      store_output(mask(r, agent * Group::choices + branch.start + choice), uint8_t((bits >> (choice & 31)) & 1));
     });
   }
 

@@ -61,6 +61,7 @@ class TagContinuous(Environment):
         steers = Discrete(self.num_acceleration_levels + 1, self.num_turn_levels + 1)
         return Spec(
             source="tag_continuous.cu",
+            check_indices=False,  # every index is an action or a result of the search, and none is state
             groups={
                 "taggers": Group(self.num_taggers, sees, steers),
                 "runners": Group(self.num_runners, sees, steers, mortal=True),

@@ -32,6 +32,8 @@ HOST_OPTIMISED = (
     "-fwhole-program",
     "-fno-tree-slp-vectorize",
     "-fno-split-loops",
+    "-fstack-reuse=named_vars",  # the mark at the end of a temporary's life can keep a loop scalar
+    "-fno-partial-inlining",  # it would move a helper's checks out of line, and so `Env` into memory
     # Branches stay as they were written, so that they turn into vector selects.
     "-fno-thread-jumps",
     "-fno-tree-sink",

@@ -6,7 +6,8 @@ import os
 import torch
 
 from warpenv.runtime.backends import compilers
-from warpenv.runtime.layout import Layout, Target
+from warpenv.runtime.geometry import Target
+from warpenv.runtime.layout import Layout
 
 BYTES_PER_THREAD = 48 * 1024  # less work than this does not repay waking a thread
 
@@ -33,7 +34,7 @@ class CpuKernel:
         flags = compilers.HOST_DEBUG if debug else compilers.HOST_OPTIMISED
         self._run = ctypes.CDLL(str(compilers.host_library(source, flags))).warpenv_run
         self._run.restype = None
-        alone = debug or num_envs <= layout.tile_size  # one thread keeps printf in order
+        alone = debug or num_envs <= layout.tiling.tile_size  # one thread keeps printf in order
         self._work_bytes = 0 if alone else num_envs * layout.passed_bytes
 
     def run(self, data: bytes, outputs: bytes, call: bytes) -> None:

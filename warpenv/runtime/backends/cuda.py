@@ -15,7 +15,8 @@ import torch
 from warpenv.runtime import private
 from warpenv.runtime.backends import cache, compilers
 from warpenv.runtime.backends.caps import Caps
-from warpenv.runtime.layout import Layout, Target
+from warpenv.runtime.geometry import Target
+from warpenv.runtime.layout import Layout
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 
@@ -117,6 +118,7 @@ class CudaKernel:
     target: Target = "cuda"
 
     def __init__(self, layout: Layout, source: str, debug: bool, device: torch.device, num_envs: int) -> None:
-        geometry = (layout.blocks(num_envs),), (layout.block_size,)
+        blocks, threads = layout.tiling.launch_shape(num_envs, layout.work_bytes)
+        geometry = (blocks,), (threads,)
         self.run = functools.partial(Function(source, "warpenv_run", device).launch, *geometry)
         self.sample = functools.partial(Function(source, "warpenv_sample", device).launch, *geometry)

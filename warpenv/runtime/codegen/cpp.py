@@ -2,8 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from enum import Enum
 
 import numpy as np
+
+from warpenv.declare.spec import C_TYPES
+
+TYPES = {**C_TYPES, np.dtype(np.uint32): "uint32_t"}  # those of fields, and the words of masks
 
 # Keywords, and the macros of C's headers that read like ordinary names.
 _RESERVED_TEXT = """
@@ -45,3 +50,32 @@ def string(text: str) -> str:
 def real(value: float) -> str:
     """The nearest float32, exactly."""
     return f"{float(np.float32(value)).hex()}f"
+
+
+def enum(codes: type[Enum], base: str) -> str:
+    members = ", ".join(f"{code.name} = {code.value}" for code in codes)
+    return f"enum {codes.__name__} : {base} {{ {members} }};"
+
+
+def struct(name: str, record: np.dtype) -> str:
+    """The struct that has the layout of an aligned numpy record of numbers and byte strings."""
+    members = []
+    for member in record.names or ():
+        dtype = record[member]
+        is_text = dtype.kind == "S"
+        members.append(f"char {member}[{dtype.itemsize}];" if is_text else f"{TYPES[dtype]} {member};")
+    return f"struct {name} {{ {' '.join(members)} }};"
+
+
+def braced(values: Iterable[object]) -> str:
+    return f"{{{', '.join(map(str, values))}}}"
+
+
+def constants(**values: int) -> str:
+    return f"static constexpr int {', '.join(f'{name} = {int(value)}' for name, value in values.items())};"
+
+
+def visitor(name: str, calls: Iterable[str]) -> str:
+    """A function that calls its argument on each of a list of compile-time things."""
+    body = " ".join(f"f({call});" for call in calls)
+    return f"template <class F> static WARPENV_FN void {name}(F f) {{ {body} }}"

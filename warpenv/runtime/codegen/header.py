@@ -1,24 +1,28 @@
-"""The generated header: an environment's sizes, its `Env` with named views, and the plan of its arrays."""
+"""The generated header: the build's macros, the plan of its arrays, and `Env` with its named views."""
 
-from collections.abc import Callable, Iterable
-from itertools import accumulate
-
-from warpenv.declare.spec import C_TYPES, Group
-from warpenv.runtime.codegen import cpp
-from warpenv.runtime.layout import Layout, Part, mask_words
-from warpenv.schema import Discrete, Ranges
-
-Member = tuple[str, str, str]  # C++ type, name, and the expression that makes it
+from warpenv.declare.description import BUILT_IN_MEMBERS, ActuatorDescription, GroupDescription
+from warpenv.runtime import staging
+from warpenv.runtime.codegen import action_table, cpp
+from warpenv.runtime.codegen.definitions import Definitions, Member, initialiser
+from warpenv.runtime.codegen.writers import Writers, dotted
+from warpenv.runtime.layout import Layout, Location, Observed
+from warpenv.runtime.protocol import FAULT_RECORD, CallFlag, FaultKind
 
 
 def generate(layout: Layout, debug: bool) -> str:
+    """All that precedes the rules. Raises ValueError where two of the author's names would become one."""
+    spec, tiling = layout.spec, layout.tiling
+    cpp.check_distinct([*BUILT_IN_MEMBERS, *spec.groups, *spec.fields], "fields, settings and groups")
+    cpp.check_distinct(spec.sizes, "sizes")
+    cpp.check_distinct(spec.metrics, "metrics")
     macros = {
-        "GPU": layout.target == "cuda",
+        "GPU": tiling.target == "cuda",
         "DEBUG": debug,
-        "TEAM_SIZE": layout.team_size,
-        "TILE_SIZE": layout.tile_size,
-        "TILES_PER_BLOCK": layout.tiles_per_block,
-        "WORK_PITCH": layout.work_pitch,
+        "CHECK_INDICES": debug or spec.check_indices,
+        "TEAM_SIZE": tiling.team_size,
+        "TILE_SIZE": tiling.tile_size,
+        "TILES_PER_BLOCK": tiling.tiles_per_block(layout.work_bytes),
+        "WORK_PITCH": tiling.work_pitch,
         "WORK_BYTES": layout.work_bytes,
         "DATA_SLOTS": len(layout.data),
         "OUTPUT_SLOTS": len(layout.outputs),
@@ -27,201 +31,205 @@ def generate(layout: Layout, debug: bool) -> str:
     return "\n".join(
         [
             *(f"#define WARPENV_{name} {int(value)}" for name, value in macros.items()),
+            "#include <stdint.h>",
+            "namespace warpenv {",
+            cpp.enum(CallFlag, "uint64_t"),
+            cpp.enum(FaultKind, "int"),
+            cpp.struct("FaultRecord", FAULT_RECORD),
+            "}",
             '#include "warpenv/api/api.cuh"',
-            *_Plan(layout).lines,
+            "namespace warpenv::plan {",
+            *_Plan(layout).lines(),
+            "}",
             "using Env = warpenv::plan::Env;",
-            *(_size(name, size) for name, size in layout.spec.sizes.items()),
             "WARPENV_FN void reset(Env& env, Team& team);",
             "WARPENV_FN bool step(Env& env, Team& team);",
             "WARPENV_FN void observe(Env& env, Team& team);",
+            *(_size(name, size) for name, size in layout.env.sizes.items()),
         ]
     )
-
-
-def _visitor(name: str, calls: Iterable[str]) -> str:
-    """A function that calls its argument on each of a list of compile-time things."""
-    body = " ".join(f"f({call});" for call in calls)
-    return f"template <class F> static WARPENV_FN void {name}(F f) {{ {body} }}"
 
 
 def _size(name: str, size: int) -> str:
     return f"constexpr {'bool' if isinstance(size, bool) else 'int'} {cpp.identifier(name)} = {int(size)};"
 
 
-def _constants(**values: int) -> str:
-    return f"static constexpr int {', '.join(f'{name} = {int(value)}' for name, value in values.items())};"
+def _array(location: Location) -> str:
+    """The type whose `in(tile)` finds an array."""
+    arguments = [cpp.TYPES[location.dtype], location.position]
+    if location.kind != "Shared":
+        arguments.append(location.width)
+    return f"{location.kind}<{', '.join(map(str, arguments))}>"
 
 
-def _aliases(arrays: dict[str, str]) -> list[str]:
-    return [f"using {name} = {array};" for name, array in arrays.items()]
+def _aliases(arrays: dict[str, Location]) -> list[str]:
+    return [f"using {name} = {_array(location)};" for name, location in arrays.items()]
 
 
-def _declared(members: Iterable[Member]) -> list[str]:
-    return [f"{kind} {cpp.identifier(name)};" for kind, name, _ in members]
-
-
-def _made(members: Iterable[Member]) -> str:
-    return ", ".join(value for _, _, value in members)
+def _array_visitor(name: str, calls: list[tuple[Location, ...]]) -> str:
+    return cpp.visitor(name, (", ".join(f"{_array(each)}()" for each in arrays) for arrays in calls))
 
 
 class _Plan:
-    """The namespace warpenv::plan, which the framework's headers read."""
+    """The namespace warpenv::plan, which the framework's headers read.
+
+    In its expressions `at` is the Replica, and `i` an agent's index in its group.
+    """
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.spec = layout, layout.spec
-        self.lines = ["namespace warpenv::plan {", *_aliases(layout.episode), *layout.writers.definitions]
-        self.parts: list[str] = []
-        first_ids = accumulate((group.size for group in self.spec.groups.values()), initial=0)
-        self.groups = {
-            name: self._group(name, group, first_id)
-            for (name, group), first_id in zip(self.spec.groups.items(), first_ids, strict=False)
-        }
-        self._env()
-        scratch = [layout.fields[name] for name, each in self.spec.fields.items() if each.kind == "scratch"]
-        self.lines += [
-            f"using TimeLimit = {layout.fields['max_episode_steps']};",
-            _constants(pool_size=layout.pool_size),
-            _visitor("groups", (f"{group}()" for group in self.groups.values())),
-            _visitor("parts", (f"{part}()" for part in self.parts)),
-            _visitor("prefetched", (f"{array}()" for array in layout.prefetched)),
-            _visitor("scratch", (f"{array}()" for array in scratch)),
-            _visitor("metrics", (f"{kept}(), {shown}()" for kept, shown in layout.metrics.values())),
-            _visitor("pools", (f"{layout.fields[name]}(), {pool}()" for name, pool in layout.pools.items())),
-            "}",
+        self.layout = layout
+        self.types = Definitions()
+        self.parts: list[str] = []  # a struct for each tensor of observations
+
+    def lines(self) -> list[str]:
+        layout = self.layout
+        groups = {group.name: self._group(group) for group in layout.env.groups}
+        env = self._env(groups)
+        scratch = [layout.fields[field.name] for field in layout.env.fields if field.kind == "scratch"]
+        return [
+            *_aliases({**layout.episode, "TimeLimit": layout.fields["max_episode_steps"]}),
+            *self.types.lines,
+            *env,
+            cpp.constants(pool_size=layout.pool_size),
+            cpp.visitor("groups", (f"{group}()" for group in groups.values())),
+            cpp.visitor("parts", (f"{part}()" for part in self.parts)),
+            _array_visitor("prefetched", [(array,) for array in layout.prefetched]),
+            _array_visitor("scratch", [(array,) for array in scratch]),
+            _array_visitor("metrics", list(layout.metrics.values())),
+            _array_visitor("pools", [(layout.fields[name], pool) for name, pool in layout.pools.items()]),
         ]
 
-    def _struct(self, stem: str, body: Iterable[str], base: str = "") -> str:
-        name = f"{stem}{len(self.lines)}"
-        self.lines += [f"struct {name}{base and f' : {base}'} {{", *(f"  {line}" for line in body), "};"]
-        return name
-
-    def _bundle(self, stem: str, name: str, members: list[Member]) -> Member:
-        """A lone unnamed member itself, or a struct of the named ones."""
-        if [key for _, key, _ in members] == [""]:
-            return members[0][0], name, members[0][2]
-        cpp.check_distinct((key for _, key, _ in members), name)
-        return self._struct(stem, _declared(members)), name, f"{{{_made(members)}}}"
-
-    def _part(self, part: Part, agent: str) -> Member:
-        blocks = (f"Block<{offset}, {count}, {size}>()" for offset, count, size in part.blocks)
-        name = self._struct(
-            "Part",
-            [
-                f"using Value = {C_TYPES[part.element.dtype]};",
-                *_aliases({"Time": "plan::Time", **part.arrays}),
-                _constants(
-                    width=part.width, stack=part.stack, run=max(part.run, 1), staged="Stage" in part.arrays
-                ),
-                _visitor("blocks", blocks),
-            ],
-        )
-        self.parts.append(name)
-        draft = f"at.draft<{name}>({cpp.string(part.path)}, {agent})"
-        if part.count > 1:
-            draft = f"item_of({draft}, {agent}, {part.count}, {part.element.size}, {int(part.transposed)})"
-        return part.writer, part.name or "", draft
-
-    def _group(self, name: str, group: Group, first_id: int) -> str:
-        arrays, actions = self.layout.groups[name], group.actions
-
-        def column(array: str, what: str, row: int = 0) -> str:
-            """Agent i's values from `row` on, in an array of (rows, agents)."""
-            site = cpp.string(f"{name}.{what}")
-            return f"at.cursor<{arrays[array]}>({site}, i).from({row * group.size} + i).every({group.size})"
-
-        members = [
-            ("const int", "index", "i"),
-            ("const int", "id", f"{first_id} + i"),
-            self._bundle("Action", "action", [self._action(key, group, column) for key in actions.actuators]),
-            ("float&", "reward", f"{column('Reward', 'reward')}[0]"),
-            ("bool&", "alive", f"{column('Alive', 'alive')}[0]")
-            if group.mortal
-            else ("const bool", "alive", "true"),
-            self._bundle("Obs", "obs", [self._part(part, "i") for part in self.layout.parts[name]]),
-        ]
-        words = [0, *accumulate(map(mask_words, actions.branches))]
-        if group.masked:
-            masks = []
-            for key, actuator in actions.actuators.items():
-                if isinstance(actuator, Discrete):
-                    at = column("DraftMask", f"mask.{key}".rstrip("."), words[actions.branch_offset(key)])
-                    sizes = ", ".join(map(str, actuator.sizes))
-                    several = len(actuator.sizes) > 1
-                    masks.append(
-                        (f"BranchMasks<{max(actuator.sizes)}, {sizes}>", key, f"{{{at}}}")
-                        if several
-                        else (f"BranchMask<{sizes}>", key, f"{{{at}, {sizes}}}")
-                    )
-            members.append(self._bundle("Mask", "mask", masks))
-        agent = self._struct("Agent", _declared(members))
-        branches = (
-            f"Branch<{b}, {n}, {actions.starts[b]}, {words[b]}>()" for b, n in enumerate(actions.branches)
-        )
-        ranges = (f"{j}, {cpp.real(low)}, {cpp.real(actions.high[j])}" for j, low in enumerate(actions.low))
-        return self._struct(
-            "Group",
-            [
-                _constants(size=group.size, first_id=first_id, masked=group.masked, mortal=group.mortal),
-                _constants(
-                    branches=len(actions.branches),
-                    choices=actions.num_choices,
-                    continuous=actions.num_continuous,
-                ),
-                _constants(has_mask="Mask" in arrays, has_notes="Notes" in arrays),
-                *_aliases(arrays),
-                _visitor("each_branch", branches),
-                _visitor("each_range", ranges),
-                f"static WARPENV_FN const char* name() {{ return {cpp.string(name)}; }}",
-                f"static WARPENV_FN {agent} agent(Replica at, int i) {{ return {{{_made(members)}}}; }}",
-            ],
-        )
-
-    @staticmethod
-    def _action(key: str, group: Group, column: Callable[[str, str, int], str]) -> Member:
-        actuator = group.actions.actuators[key]
-        if isinstance(actuator, Ranges):
-            kind, count, at = (
-                "float",
-                len(actuator.low),
-                column("Values", "action", group.actions.continuous_offset(key)),
-            )
-        else:
-            kind, count, at = (
-                "int",
-                len(actuator.sizes),
-                column("Choices", "action", group.actions.branch_offset(key)),
-            )
-        return (f"const {kind}", key, f"{at}[0]") if count == 1 else (f"View<{kind}, {count}>", key, at)
-
-    def _env(self) -> None:
-        # Shared scalars are read once, ahead of any loop, and held by value.
-        settings: list[Member] = []
-        members: list[Member] = [("const int", "t", "Time::in(at.tile)(at.r)")]
-        for name, declared in self.spec.fields.items():
-            array, shape, kind = self.layout.fields[name], self.spec.shape_of(name), C_TYPES[declared.dtype]
-            const = "const " if declared.kind == "constant" else ""
-            if shape:
-                view = f"View<{const}{kind}, {', '.join(map(str, shape))}>"
-                members.append((view, name, f"at.cursor<{array}>({cpp.string(name)})"))
-            elif const:
-                settings.append((f"const {kind}", name, f"access({array}::in(tile)(0))"))
-            else:
-                members.append((f"{kind}&", name, f"{array}::in(at.tile)(at.r)"))
-        members += [(f"Agents<{group}>", name, "{at}") for name, group in self.groups.items()]
-        members.append((f"Everyone<{', '.join(self.groups.values())}>", "everyone", "{at}"))
+    def _env(self, groups: dict[str, str]) -> list[str]:
+        """`Env` and its base `Settings`, with the functions that make them."""
+        layout = self.layout
+        settings, fields = self._fields()
         metrics = [
-            ("float&", name, f"{kept}::in(at.tile)(at.r)") for name, (kept, _) in self.layout.metrics.items()
+            Member("float&", name, f"{_array(total)}::in(at.tile)(at.r)")
+            for name, (total, _) in layout.metrics.items()
         ]
-        members.append(self._bundle("Metrics", "metrics", metrics))
-        if self.layout.global_state:
-            members.append(
-                self._bundle("State", "global_state", [self._part(self.layout.global_state, "-1")])
-            )
-        members.append(("const Requirement", "require", '{at.tile.site(at.r, "")}'))
-        self.lines.append(f"using Settings = {self._struct('Settings', _declared(settings))};")
-        self.lines += [
-            f"using Env = {self._struct('Env', _declared(members), 'Settings')};",
-            f"WARPENV_FN Settings settings(const Tile& tile) {{ return {{{_made(settings)}}}; }}",
-            "WARPENV_FN Env env(Replica at, const Settings& settings) {",
-            f"  return {{settings, {_made(members)}}}; }}",
+        members = [
+            Member("const int", "t", "Time::in(at.tile)(at.r)"),
+            *fields,
+            *(Member(f"Agents<{group}>", name, "{at}") for name, group in groups.items()),
+            Member(f"Everyone<{', '.join(groups.values())}>", "everyone", "{at}"),
+            self.types.bundle("metrics", metrics),
+            Member("const Requirement", "require", "{}"),
         ]
+        if layout.global_state:
+            members.append(self._writer("global_state", layout.global_state, agent="-1"))
+        base = self.types.aggregate("settings", settings)
+        made = cpp.braced(["settings", *(member.value for member in members)])
+        return [
+            f"using Settings = {base};",
+            f"using Env = {self.types.aggregate('env', members, base)};",
+            f"WARPENV_FN Settings settings(const Tile& tile) {{ return {initialiser(settings)}; }}",
+            f"WARPENV_FN Env env(Replica at, const Settings& settings) {{ return {made}; }}",
+        ]
+
+    def _fields(self) -> tuple[list[Member], list[Member]]:
+        """The shared scalars, which are read once and held by value, and the other fields."""
+        settings, others = [], []
+        for field in self.layout.env.fields:
+            array = _array(self.layout.fields[field.name])
+            value_type = cpp.TYPES[field.dtype] if field.writable else f"const {cpp.TYPES[field.dtype]}"
+            if field.shape:
+                view = f"View<{value_type}, {', '.join(map(str, field.shape))}>"
+                others.append(Member(view, field.name, f"at.cursor<{array}>({cpp.string(field.name)})"))
+            elif field.writable:
+                others.append(Member(f"{value_type}&", field.name, f"{array}::in(at.tile)(at.r)"))
+            else:
+                settings.append(Member(value_type, field.name, f"access({array}::in(tile)(0))"))
+        return settings, others
+
+    def _group(self, group: GroupDescription) -> str:
+        arrays, actions = self.layout.groups[group.name], group.actions
+        table = self.types.struct("actions", action_table.members(actions))
+        members = self._agent(group, table)
+        agent = self.types.aggregate("agent", members)
+        constants = cpp.constants(
+            size=group.size,
+            first_id=group.first_id,
+            masked=group.masked,
+            mortal=group.mortal,
+            branches=len(actions.branches),
+            choices=actions.num_choices,
+            continuous=actions.num_continuous,
+            has_mask="Mask" in arrays,
+            has_notes="Notes" in arrays,
+        )
+        body = [
+            constants,
+            *_aliases(arrays),
+            f"static WARPENV_FN const char* name() {{ return {cpp.string(group.name)}; }}",
+            f"static WARPENV_FN {agent} agent(Replica at, int i) {{ return {initialiser(members)}; }}",
+        ]
+        return self.types.struct("group", body, table)
+
+    def _agent(self, group: GroupDescription, table: str) -> list[Member]:
+        observations = self.layout.observations[group.name]
+        alive = Member("const bool", "alive", "true")
+        if group.mortal:
+            alive = Member("bool&", "alive", f"{self._column(group, 'Alive', 'alive')}[0]")
+        members = [
+            Member("const int", "index", "i"),
+            Member("const int", "id", f"{group.first_id} + i"),
+            self.types.bundle("action", [self._action(group, actuator) for actuator in group.actuators]),
+            Member("float&", "reward", f"{self._column(group, 'Reward', 'reward')}[0]"),
+            alive,
+            self.types.bundle(
+                "obs", [self._writer(key or "", each, "i") for key, each in observations.items()]
+            ),
+        ]
+        if group.masked:
+            words = action_table.first_words(group.actions)
+            masks = [self._mask(group, each, table, words) for each in group.actuators if each.discrete]
+            members.append(self.types.bundle("mask", masks))
+        return members
+
+    def _column(self, group: GroupDescription, array: str, what: str, row: int = 0) -> str:
+        """A cursor at agent i's values from `row` on, in a (rows, agents) array. Faults call it `what`."""
+        location = self.layout.groups[group.name][array]
+        cursor = f"at.cursor<{_array(location)}>({cpp.string(f'{group.name}.{what}')}, i)"
+        return f"{cursor}.from({row * group.size} + i).every({group.size})"
+
+    def _action(self, group: GroupDescription, actuator: ActuatorDescription) -> Member:
+        value_type, array = ("int", "Choices") if actuator.discrete else ("float", "Values")
+        cursor = self._column(group, array, "action", actuator.first)
+        if actuator.count == 1:
+            return Member(f"const {value_type}", actuator.name, f"{cursor}[0]")
+        return Member(f"View<{value_type}, {actuator.count}>", actuator.name, cursor)
+
+    def _mask(
+        self, group: GroupDescription, actuator: ActuatorDescription, table: str, words: list[int]
+    ) -> Member:
+        what = f"mask.{actuator.name}" if actuator.name else "mask"
+        if actuator.count > 1:
+            kind = f"BranchMasks<{table}, {actuator.first}, {actuator.count}>"
+            return Member(kind, actuator.name, cpp.braced([self._column(group, "DraftMask", what)]))
+        (choices,) = actuator.choices
+        cursor = self._column(group, "DraftMask", what, words[actuator.first])
+        return Member(f"BranchMask<{choices}>", actuator.name, cpp.braced([cursor, choices]))
+
+    def _writer(self, name: str, observed: Observed, agent: str) -> Member:
+        element, route = observed.element, observed.route
+        cursor = f"at.draft<{self._part(observed)}>({cpp.string(dotted(route))}, {agent})"
+        if observed.count > 1:
+            transposed = route in observed.transposed
+            cursor = f"item_of({cursor}, {agent}, {observed.count}, {element.size}, {int(transposed)})"
+        return Member(Writers(self.types, observed.transposed).type_of(element, route), name, cursor)
+
+    def _part(self, observed: Observed) -> str:
+        blocks = []
+        if observed.transposed:
+            blocks = list(staging.with_plain_stretches(list(observed.transposed.values()), observed.width))
+        staged = "Stage" in observed.arrays
+        body = [
+            f"using Value = {cpp.TYPES[observed.element.dtype]};",
+            *_aliases({"Time": self.layout.episode["Time"], **observed.arrays}),
+            cpp.constants(
+                width=observed.width, stack=observed.stack, run=max(observed.run, 1), staged=staged
+            ),
+            cpp.visitor("blocks", (f"Block<{offset}, {count}, {size}>()" for offset, count, size in blocks)),
+        ]
+        self.parts.append(self.types.struct("part", body))
+        return self.parts[-1]

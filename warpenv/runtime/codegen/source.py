@@ -5,33 +5,37 @@ from pathlib import Path
 
 from warpenv.errors import CompileError
 from warpenv.files import CUDA_SRC
-from warpenv.runtime.codegen import cpp, header
+from warpenv.runtime.codegen import cpp, guards, header
 from warpenv.runtime.layout import Layout
 
+FRAMEWORK_HEADERS = CUDA_SRC / "warpenv"
+GENERATED_HEADER = Path("<generated header>")
 _INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*"([^"]+)"')
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 
 
-def assemble(layout: Layout, debug: bool = False) -> str:
+def assemble(layout: Layout, debug: bool = False, guard_divisions: bool = True) -> str:
     """The generated header, the rules and the entry points, with quoted includes pasted in.
 
     The text alone then decides a build, so it is the cache's key, and no path reaches a command line.
-    `#line` keeps errors and debuggers pointing at the real files.
+    `#line` keeps errors and debuggers pointing at the real files. Without `guard_divisions` the rules
+    stay exactly as they were written, which suits a compiler's warnings.
     """
-    paster, spec = _Paster(), layout.spec
-    return "\n".join(
-        [
-            paster.text(header.generate(layout, debug), Path("<generated header>")),
-            paster.text(spec.code or "", Path("<code>"))
-            if spec.source is None
-            else paster.file(Path(spec.source)),
-            paster.file(CUDA_SRC / "warpenv/engine/entry.cuh"),
-        ]
-    )
+    paster, spec = _Paster(guard_divisions), layout.spec
+    generated = paster.text(header.generate(layout, debug), GENERATED_HEADER)
+    if spec.source is None:
+        rules = paster.text(spec.code or "", Path("<code>"))
+    else:
+        rules = paster.file(Path(spec.source))
+    entry_points = paster.file(FRAMEWORK_HEADERS / "engine" / "entry.cuh")
+    stop_at_fault = f"#define WARPENV_STOP_AT_FAULT {int(debug or paster.met_open_loop)}"
+    return "\n".join([stop_at_fault, generated, rules, entry_points])
 
 
 class _Paster:
-    def __init__(self) -> None:
+    def __init__(self, guard_divisions: bool) -> None:
+        self.guard_divisions = guard_divisions
+        self.met_open_loop = False  # in the author's files
         self.closed: set[Path] = set()  # files being pasted, and those marked `#pragma once`
 
     def file(self, path: Path) -> str:
@@ -49,12 +53,23 @@ class _Paster:
         return pasted
 
     def text(self, text: str, path: Path) -> str:
+        if path != GENERATED_HEADER and not path.is_relative_to(FRAMEWORK_HEADERS):
+            self.met_open_loop |= guards.has_open_loop(text)
+            text = guards.guard_divisions(text) if self.guard_divisions else text
         name = cpp.string(str(path).replace('"', "'"))  # nvcc does not escape a quote on its way to ptxas
         lines = [f"#line 1 {name}"]
         for number, line in enumerate(text.split("\n"), 1):
-            include = _INCLUDE.match(line)
-            found = include and [
-                file for file in (path.parent / include[1], CUDA_SRC / include[1]) if file.is_file()
-            ]
-            lines += [self.file(found[0]), f"#line {number + 1} {name}"] if found else [line]
+            if included := _included_file(line, path):
+                lines += [self.file(included), f"#line {number + 1} {name}"]
+            else:
+                lines.append(line)
         return "\n".join(lines)
+
+
+def _included_file(line: str, includer: Path) -> Path | None:
+    """The file that `line` includes in quotes, from beside the includer or the shipped kernels."""
+    if include := _INCLUDE.match(line):
+        for folder in (includer.parent, CUDA_SRC):
+            if (folder / include[1]).is_file():
+                return folder / include[1]
+    return None

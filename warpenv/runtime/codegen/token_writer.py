@@ -1,17 +1,14 @@
 """The C++ type through which a kernel writes a Tokens observation (cuda_src/warpenv/api/tokens.cuh)."""
 
-from typing import TYPE_CHECKING
-
 from warpenv.runtime.codegen import cpp
+from warpenv.runtime.codegen.definitions import Definitions
 from warpenv.schema import Alphabet, Names, Numbers, Tokens
 
-if TYPE_CHECKING:
-    from warpenv.runtime.codegen.writers import Writers
 
-
-def token_writer(tokens: Tokens, writers: "Writers", path: str, offset: int | None = None) -> str:
+def token_writer(tokens: Tokens, definitions: Definitions, path: str) -> str:
+    """Define the writer of `tokens`, which faults call `path`, and return its name."""
     cpp.check_distinct(tokens.slices, path)
-    names = {alphabet: _define(writers, _constants(alphabet, path)) for alphabet in tokens.alphabets}
+    names = {each: definitions.struct("names", _constants(each, path)) for each in tokens.alphabets}
     members, built = [], []
     for name, segment in tokens.segments:
         alphabet = segment.alphabet
@@ -23,10 +20,12 @@ def token_writer(tokens: Tokens, writers: "Writers", path: str, offset: int | No
         if segment.shape:
             kind = f"TokenArray<{names[alphabet]}, {kind}, {', '.join(map(str, segment.shape))}>"
         word = cpp.identifier(name)
-        members.append(f"{kind} {word};")
+        members.append(f"{definitions.alias(kind)} {word};")
         built.append(f"{word}(at.from({tokens.slices[name].start}, {cpp.string(f'{path}.{name}')}))")
-    constructor = f"WARPENV_FN {_next_name(writers)}(Cursor<int> at) : {', '.join(built)} {{}}"
-    return _define(writers, [*members, constructor])
+    constructor = (
+        f"WARPENV_FN {definitions.next_name('tokens')}(warpenv::Cursor<int> at) : {', '.join(built)} {{}}"
+    )
+    return definitions.struct("tokens", [*members, constructor])
 
 
 def _constants(alphabet: Alphabet, path: str) -> list[str]:
@@ -41,13 +40,3 @@ def _constants(alphabet: Alphabet, path: str) -> list[str]:
         ["set", "fill", "size", *(name for name, _ in values)], f"{path}, alphabet {alphabet.name!r}"
     )
     return [f"static constexpr int {cpp.identifier(name)} = {place};" for name, place in values]
-
-
-def _next_name(writers: "Writers") -> str:
-    return f"Tokens{len(writers.definitions)}"
-
-
-def _define(writers: "Writers", lines: list[str]) -> str:
-    name = _next_name(writers)
-    writers.definitions.append("\n  ".join([f"struct {name} {{", *lines]) + "\n};")
-    return name

@@ -1,153 +1,110 @@
-"""The C++ type through which a kernel writes an observation element (cuda_src/warpenv/api/writers.cuh)."""
+"""The C++ type through which a kernel writes an observation element (cuda_src/warpenv/api/writers.cuh).
 
-from collections.abc import Iterable
-from functools import singledispatch
+Each type is made from a Cursor at its element's first value.
+"""
+
+from collections.abc import Container, Iterable
 
 from warpenv import schema
 from warpenv.runtime.codegen import cpp
+from warpenv.runtime.codegen.definitions import Definitions
 from warpenv.runtime.codegen.token_writer import token_writer
+from warpenv.runtime.staging import ITEM, Route
 from warpenv.schema import Element
 
-# An array is staged transposed when it fills a good part of a vector and its items are short.
-MIN_TRANSPOSED_COUNT, MAX_TRANSPOSED_ITEM = 8, 32
 
-Block = tuple[int, int, int]  # offset, items, values an item
+def dotted(route: Route) -> str:
+    """An element's name in messages, such as `obs.g.items[].x`."""
+    return ".".join(route).replace(f".{ITEM}", ITEM)
 
 
 class Writers:
-    """Collects the generated types. Each is made from a Cursor at its element's first value."""
+    """Generates the writers of one observation. `transposed` has the routes to items that are staged so."""
 
-    def __init__(self) -> None:
-        self.definitions: list[str] = []
-        self.transposed: list[Block] = []
+    def __init__(self, definitions: Definitions, transposed: Container[Route]) -> None:
+        self._definitions, self._transposed = definitions, transposed
 
-    def alias(self, kind: str) -> str:
-        """Another name for a type. It starts with `_`, so that no member of the user's can hide it."""
-        name = f"_type{len(self.definitions)}"
-        self.definitions.append(f"using {name} = {kind};")
-        return name
+    def type_of(self, element: Element, route: Route) -> str:
+        match element:
+            case schema.Null():
+                return "Writer"
+            case schema.Continuous():
+                return self._continuous(element)
+            case schema.NamedDiscreteExclusive():
+                return self._named_one_hot(element, route)
+            case schema.NamedDiscreteInclusive():
+                return self._named_flags(element, route)
+            case schema.DiscreteExclusive():
+                return f"OneHot<{element.n}>"
+            case schema.DiscreteInclusive():
+                return f"MultiHot<{element.n}>"
+            case schema.And():
+                return self._and(element, route)
+            case schema.OrExclusive() | schema.OrInclusive():
+                return self._or(element, route)
+            case schema.Array():
+                item = self.type_of(element.element, (*route, ITEM))
+                transposed = (*route, ITEM) in self._transposed
+                return f"Array<{item}, {element.n}, {element.element.size}, {int(transposed)}>"
+            case schema.Set():
+                item = self.type_of(element.element, (*route, ITEM))
+                return f"Set<{item}, {element.max_num}, {element.element.size}>"
+            case schema.Encoding():
+                return self.type_of(element.element, route)
+            case schema.Image():
+                return f"View<uint8_t, {element.height}, {element.width}, {element.channels}>"
+            case schema.Tokens():
+                return token_writer(element, self._definitions, dotted(route))
+        raise ValueError(
+            f"{dotted(route)}: a kernel cannot write {element!r}; an observation is a warpenv.schema element"
+        )
 
-    def define(self, members: Iterable[str], base: str = "Writer", built: Iterable[str] = ()) -> str:
-        """Add a struct, and return its name. `built` initialises its members from the cursor `at`."""
-        base = self.alias(base)
-        name = f"_writer{len(self.definitions)}"
-        initialisers = ", ".join([f"{base}(at)", *built])
-        constructor = f"WARPENV_FN {name}(warpenv::Cursor<float> at) : {initialisers} {{}}"
-        body = "".join(f"  {line}\n" for line in [f"using {base}::operator=;", *members, constructor])
-        self.definitions.append(f"struct {name} : {base} {{\n{body}}};")
-        return name
+    def _continuous(self, element: schema.Continuous) -> str:
+        scale = "Unscaled"
+        if element.scale != 1:
+            scale = self._definitions.struct(
+                "scale", [f"static constexpr float value = {cpp.real(element.scale)};"]
+            )
+        return f"Continuous<{element.n}, {scale}>"
 
-    def items(self, element: Element, count: int, path: str, offset: int | None) -> tuple[str, bool]:
-        """The writer of one of `count` items, and whether they are staged transposed."""
-        if offset is not None and count >= MIN_TRANSPOSED_COUNT and 1 < element.size <= MAX_TRANSPOSED_ITEM:
-            self.transposed.append((offset, count, element.size))
-            return writer_type(element, self, path), True
-        return writer_type(element, self, path, offset if count == 1 else None), False
+    def _named_one_hot(self, element: schema.NamedDiscreteExclusive, route: Route) -> str:
+        cpp.check_distinct(element.names, dotted(route))
+        choices = [
+            f"static constexpr int {cpp.identifier(name)} = {i};" for i, name in enumerate(element.names)
+        ]
+        return self._define(f"OneHot<{element.n}>", choices)
 
-    def take_blocks(self, width: int) -> list[Block]:
-        """The last observation's transposed blocks and the stretches between them; none if all is plain."""
-        blocks, end = [], 0
-        for offset, count, size in self.transposed:
-            blocks += [(end, 1, offset - end), (offset, count, size)]
-            end = offset + count * size
-        self.transposed = []
-        return [block for block in [*blocks, (end, 1, width - end)] if blocks and block[2]]
+    def _named_flags(self, element: schema.NamedDiscreteInclusive, route: Route) -> str:
+        cpp.check_distinct(element.names, dotted(route))
+        words = [cpp.identifier(name) for name in element.names]
+        flags = [f"warpenv::Flag {word};" for word in words]
+        initialisers = [f"{word}(at.from({i}))" for i, word in enumerate(words)]
+        return self._define(f"MultiHot<{element.n}>", flags, initialisers)
 
+    def _and(self, element: schema.And, route: Route) -> str:
+        cpp.check_distinct(element.children, dotted(route))
+        members, initialisers = [], []
+        for name, child in element.children.items():
+            word, inner = cpp.identifier(name), (*route, name)
+            members.append(f"{self._definitions.alias(self.type_of(child, inner))} {word};")
+            initialisers.append(f"{word}(at.from({element.slices[name].start}, {cpp.string(dotted(inner))}))")
+        return self._define("Writer", members, initialisers)
 
-@singledispatch
-def writer_type(element: Element, writers: Writers, path: str, offset: int | None = None) -> str:
-    """`path` names the element in faults. `offset` is its place in the stage, if it may be transposed."""
-    raise ValueError(f"{path}: a kernel cannot write {element!r}; an observation is a warpenv.schema element")
+    def _or(self, element: schema.OrExclusive | schema.OrInclusive, route: Route) -> str:
+        cpp.check_distinct(element.children, dotted(route))
+        methods = []
+        for i, (name, child) in enumerate(element.children.items()):
+            inner = (*route, name)
+            kind = self._definitions.alias(self.type_of(child, inner))
+            picked = f"_pick({i}, {element.slices[name].start}, {cpp.string(dotted(inner))})"
+            methods.append(f"WARPENV_FN {kind} {cpp.identifier(name)}() const {{ return {picked}; }}")
+        exclusive = isinstance(element, schema.OrExclusive)
+        return self._define(f"Or<{element.flags_offset}, {len(methods)}, {int(exclusive)}>", methods)
 
-
-writer_type.register(schema.Tokens, token_writer)
-
-
-@writer_type.register
-def _(element: schema.Null, writers: Writers, path: str, offset: int | None = None) -> str:
-    return "Writer"
-
-
-@writer_type.register
-def _(element: schema.Continuous, writers: Writers, path: str, offset: int | None = None) -> str:
-    if element.scale == 1:
-        return f"Continuous<{element.n}, Unscaled>"
-    scale = f"Scale{len(writers.definitions)}"
-    writers.definitions.append(
-        f"struct {scale} {{ static constexpr float value = {cpp.real(element.scale)}; }};"
-    )
-    return f"Continuous<{element.n}, {scale}>"
-
-
-@writer_type.register
-def _(element: schema.DiscreteExclusive, writers: Writers, path: str, offset: int | None = None) -> str:
-    return f"OneHot<{element.n}>"
-
-
-@writer_type.register
-def _(element: schema.DiscreteInclusive, writers: Writers, path: str, offset: int | None = None) -> str:
-    return f"MultiHot<{element.n}>"
-
-
-@writer_type.register
-def _(element: schema.NamedDiscreteExclusive, writers: Writers, path: str, offset: int | None = None) -> str:
-    cpp.check_distinct(element.names, path)
-    choices = [f"static constexpr int {cpp.identifier(name)} = {i};" for i, name in enumerate(element.names)]
-    return writers.define(choices, base=f"OneHot<{element.n}>")
-
-
-@writer_type.register
-def _(element: schema.NamedDiscreteInclusive, writers: Writers, path: str, offset: int | None = None) -> str:
-    cpp.check_distinct(element.names, path)
-    words = [cpp.identifier(name) for name in element.names]
-    built = [f"{word}(at.from({i}))" for i, word in enumerate(words)]
-    return writers.define([f"warpenv::Flag {word};" for word in words], f"MultiHot<{element.n}>", built)
-
-
-@writer_type.register
-def _(element: schema.And, writers: Writers, path: str, offset: int | None = None) -> str:
-    cpp.check_distinct(element.children, path)
-    members, built = [], []
-    for name, child in element.children.items():
-        word, inner, start = cpp.identifier(name), f"{path}.{name}", element.slices[name].start
-        kind = writer_type(child, writers, inner, None if offset is None else offset + start)
-        members.append(f"{writers.alias(kind)} {word};")
-        built.append(f"{word}(at.from({start}, {cpp.string(inner)}))")
-    return writers.define(members, built=built)
-
-
-@writer_type.register
-def _(
-    element: schema.OrExclusive | schema.OrInclusive, writers: Writers, path: str, offset: int | None = None
-) -> str:
-    cpp.check_distinct(element.children, path)
-    methods = []
-    for i, (name, child) in enumerate(element.children.items()):
-        inner = f"{path}.{name}"
-        kind = writers.alias(writer_type(child, writers, inner))
-        picked = f"_pick({i}, {element.slices[name].start}, {cpp.string(inner)})"
-        methods.append(f"WARPENV_FN {kind} {cpp.identifier(name)}() const {{ return {picked}; }}")
-    exclusive = isinstance(element, schema.OrExclusive)
-    return writers.define(methods, f"Or<{element.flags_offset}, {len(methods)}, {int(exclusive)}>")
-
-
-@writer_type.register
-def _(element: schema.Array, writers: Writers, path: str, offset: int | None = None) -> str:
-    item, transposed = writers.items(element.element, element.n, f"{path}[]", offset)
-    return f"Array<{item}, {element.n}, {element.element.size}, {int(transposed)}>"
-
-
-@writer_type.register
-def _(element: schema.Set, writers: Writers, path: str, offset: int | None = None) -> str:
-    item = writer_type(element.element, writers, f"{path}[]")
-    return f"Set<{item}, {element.max_num}, {element.element.size}>"
-
-
-@writer_type.register
-def _(element: schema.Encoding, writers: Writers, path: str, offset: int | None = None) -> str:
-    return writer_type(element.element, writers, path, offset)
-
-
-@writer_type.register
-def _(element: schema.Image, writers: Writers, path: str, offset: int | None = None) -> str:
-    return f"View<uint8_t, {element.height}, {element.width}, {element.channels}>"
+    def _define(self, base: str, members: Iterable[str], initialisers: Iterable[str] = ()) -> str:
+        """A writer derived from `base`. The `initialisers` make its members from the cursor `at`."""
+        base = self._definitions.alias(base)
+        name = self._definitions.next_name("writer")
+        initialised = ", ".join([f"{base}(at)", *initialisers])
+        constructor = f"WARPENV_FN {name}(warpenv::Cursor<float> at) : {initialised} {{}}"
+        return self._definitions.struct("writer", [f"using {base}::operator=;", *members, constructor], base)

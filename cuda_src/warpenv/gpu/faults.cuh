@@ -1,0 +1,59 @@
+// How faults get from the rules to the record on a GPU.
+//
+// A tile notes its first fault in shared memory and goes on, since its threads must all reach every barrier.
+// The long work of recording it is then compiled once, at the kernel's end, and not at every check.
+#pragma once
+#include "warpenv/engine/fault_record.cuh"
+#include "warpenv/gpu/crew.cuh"
+
+namespace warpenv::faults {
+
+// Past this many faults in one tile, an open-ended loop is taken to be running away, and the launch fails.
+constexpr int MOST_FAULTS = 1 << 26;
+
+// threadIdx.x, read afresh. What follows from it is then worked out where a fault happens, and holds no register till then.
+WARPENV_FN uint32_t thread() {
+  uint32_t number = threadIdx.x;
+#ifdef __CUDACC__
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(number));
+#endif
+  return number;
+}
+
+struct Noted {
+  int count;
+  int64_t replica;
+  Fault first;
+};
+
+WARPENV_FN Noted& noted() {
+  __shared__ Noted of_tile[WARPENV_TILES_PER_BLOCK];
+  return of_tile[thread() / Crew::SIZE];
+}
+
+WARPENV_FN void begin_call() {
+  if (thread() % Crew::SIZE == 0) noted().count = 0;
+  Crew::barrier();
+}
+WARPENV_FN void begin_phase() {}
+
+WARPENV_FN void note(int64_t replica, const Fault& fault) {
+  const int earlier = atomicAdd(&noted().count, 1);
+  if (earlier == 0) noted().replica = replica, noted().first = fault;
+  if (WARPENV_STOP_AT_FAULT && earlier > MOST_FAULTS) __trap();
+}
+
+WARPENV_FN void from_rules(const Fault& fault) {
+  const int64_t tile = int64_t(blockIdx.x) * WARPENV_TILES_PER_BLOCK + thread() / Crew::SIZE;
+  note(NARROW ? tile * WARPENV_TILE_SIZE + thread() % Crew::SIZE : tile, fault);
+}
+WARPENV_FN void from_framework(FaultRecord*, int64_t replica, const Fault& fault) { note(replica, fault); }
+
+template <class Rules> WARPENV_FN void run_rules(int, Rules rules) { rules(); }
+
+WARPENV_FN void end_call(FaultRecord* record) {
+  Crew::barrier();
+  if (thread() % Crew::SIZE == 0 && noted().count) record_fault(record, noted().replica, noted().first);
+}
+
+}  // namespace warpenv::faults
