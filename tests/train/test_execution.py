@@ -28,6 +28,31 @@ def test_acting_and_the_loss_each_compile_to_one_graph(device, env):
     torch.testing.assert_close(*losses, rtol=0.05, atol=0.05)  # the two tanh round differently
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torch's own, on importing Inductor
+def test_inductor_gives_the_eager_update_and_draws_legal_actions():
+    options = {"hidden": [8], "epochs": 1, "num_envs": 16, "entropy_weight": 0.01}
+    eager, compiled = (
+        trainer_for(
+            SPARSE, speed={"compile": compiles, "precision": "float32", "skip_forced": False}, **options
+        )
+        for compiles in (False, True)
+    )
+    for _ in range(2):  # into the second episode, past a time limit
+        compiled.rollout.collect()
+    experience = compiled.rollout.experience["pair"]
+    assert not experience.storage.illegal["pair"].any() and experience.storage.truncated.any()
+    assert experience.action["discrete"].unique().tolist() == [0, 1, 2]
+
+    eager.learners["pair"].experience = experience
+    statistics = []
+    for trainer in eager, compiled:
+        torch.manual_seed(0)
+        statistics.append(trainer.learners["pair"].update(0))
+    torch.testing.assert_close(*statistics, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(weights_of(eager), weights_of(compiled), atol=1e-4, rtol=0)
+    assert compiled.iterate()["kl/pair"] < 0.01  # acting and the loss agree on the log-probabilities
+
+
 def test_compiled_draws_follow_the_distribution(device):
     logits = torch.tensor([0.0, 1, 1e4, -1, 0.5], device=device).expand(20_000, -1)
     mask, actions = logits < 100, Actions(Discrete(3, 2))

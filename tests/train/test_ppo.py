@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tests.train.toys import Dial, Game, trainer_for, weights_of
 from warpenv.train import DivergedError, Inputs
-from warpenv.train.algorithms.advantages import accumulate_backwards
 from warpenv.train.algorithms.optimiser import FlatAdam
+from warpenv.train.algorithms.scan import discounted_sums
 from warpenv.train.layers import Dense, quick_tanh
 from warpenv.train.normalisers import RunningMoments
 
@@ -25,7 +25,7 @@ def test_the_scan_equals_a_loop(steps, seed):
     expected = gain.clone()
     for t in reversed(range(steps - 1)):
         expected[t] += carry[t] * expected[t + 1]
-    torch.testing.assert_close(accumulate_backwards(gain, carry), expected)
+    torch.testing.assert_close(discounted_sums(gain, carry), expected)
 
 
 def returns_one_agent_at_a_time(trainer, gamma, lam):

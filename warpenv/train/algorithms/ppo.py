@@ -8,9 +8,9 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from warpenv.train.algorithms.advantages import accumulate_backwards, return_terms
 from warpenv.train.algorithms.algorithm import Algorithm, AlgorithmSettings, Fraction, Schedule, scheduled
 from warpenv.train.algorithms.optimiser import FlatAdam
+from warpenv.train.algorithms.scan import discounted_sums
 from warpenv.train.collect.actor import SKIPPING_PAYS_BELOW
 from warpenv.train.collect.experience import Experience
 from warpenv.train.collect.samplers import RowSampler
@@ -73,7 +73,7 @@ class PPO(Algorithm):
         self._learn = execution.graphed(self.learn)
         self._learned_from = execution.compiled(self.learned_from)
         self._value = execution.compiled(self.value, varying_rows=self.may_skip)
-        self._return_terms = execution.compiled(self.return_terms)
+        self._td_errors = execution.compiled(self.td_errors)
         self._training_table = execution.compiled(self.training_table)
         self._loss = execution.compiled(self.loss, varying_rows=self.may_skip)
 
@@ -113,7 +113,8 @@ class PPO(Algorithm):
         return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics])
 
     def advantages(self, rows: Tensor, truncated_rows: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
-        """The advantages and the λ-returns over the rollout. They are right at `rows`."""
+        """The advantages, A(t) = δ(t) + γ λ A(t + 1), and the λ-returns. They are right at `rows`."""
+        # A forced step that is not among the rows keeps the value 0. With λ = 1 there, any value cancels.
         values = torch.zeros_like(self.experience.reward)
         for chunk in (*rows.view(self.settings.minibatches, -1), self.last_rows):
             values.view(-1).scatter_(0, chunk, self._value(chunk))
@@ -121,26 +122,30 @@ class PPO(Algorithm):
         if len(truncated_rows):
             for chunk in truncated_rows.split(len(self.last_rows)):
                 final_values.view(-1).scatter_(0, chunk, self._value(chunk, True))
-        returns = accumulate_backwards(*self._return_terms(values, final_values, decides))
-        returns = torch.cat([returns, values[-1:]])
-        return returns - values, returns
+
+        td_errors, discounts = self._td_errors(values, final_values, decides)
+        advantages = discounted_sums(td_errors, discounts)
+        advantages = torch.cat([advantages, torch.zeros_like(advantages[:1])])  # nobody acts at the last time
+        return advantages, advantages + values
+
+    def td_errors(self, values: Tensor, final_values: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
+        """Each step's δ = r + γ V(s') - V(s), and its discount γ λ. Both are (steps, envs, agents)."""
+        experience, gamma = self.experience, self.settings.gamma
+        reward = experience.reward[1:]
+        terminated = experience.agent_terminated[1:] | experience.storage.terminated[1:, :, None]
+        truncated = experience.storage.truncated[1:, :, None]
+
+        # After a time limit, bootstrap from the episode's final state. After a termination, do not.
+        next_value = torch.where(truncated, final_values[1:], values[1:])
+        next_value = torch.where(terminated, 0.0, next_value)
+        td_error = reward + gamma * next_value - values[:-1]
+
+        gae_lambda = torch.where(decides[1:], self.settings.gae_lambda, 1.0)
+        return td_error, torch.where(terminated | truncated, 0.0, gamma * gae_lambda)
 
     def value(self, rows: Tensor, final: bool = False) -> Tensor:
         """V(s) at `rows`; with `final`, of the states in which episodes ended there."""
         return self.policy.value(self.experience.inputs(rows, final))
-
-    def return_terms(self, values: Tensor, final_values: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
-        experience = self.experience
-        return return_terms(
-            experience.reward[1:],
-            values[1:],
-            final_values[1:],
-            decides[1:],
-            experience.agent_terminated[1:] | experience.storage.terminated[1:, :, None],
-            experience.storage.truncated[1:, :, None],
-            self.settings.gamma,
-            self.settings.gae_lambda,
-        )
 
     def training_table(
         self, advantages: Tensor, returns: Tensor, trains_actor: Tensor, trains_critic: Tensor
@@ -167,9 +172,8 @@ class PPO(Algorithm):
     def loss(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of a minibatch, and its six statistics."""
         settings = self.settings
-        old_log_prob, advantage, value_target, actor_weight, critic_weight = table.index_select(
-            0, rows
-        ).unbind(1)
+        columns = table.index_select(0, rows).unbind(1)
+        old_log_prob, advantage, value_target, actor_weight, critic_weight = columns
         # Each weight sums to 1 over the rollout, so these weighted sums are means over the minibatch.
         actor_weight = actor_weight * settings.minibatches
         critic_weight = critic_weight * settings.minibatches
