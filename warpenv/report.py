@@ -80,21 +80,33 @@ class Report:
 
 
 def returns_report(env: "Environment", runs: Mapping[str, "Evaluation"]) -> Report:
-    """Means over episodes of each group's return per agent (`_sd`: its spread), the length and metrics."""
+    """Means over episodes of each group's return per agent (`_sd`: its spread), the length and metrics.
+
+    A column whose name is already taken gets the prefix `metric_`, or `group_` for a group's return.
+    """
     rows = []
     for name, run in runs.items():
         row: Row = {"policy": name, "episodes": len(run.lengths)}
         for group, returns in run.returns.items():
             episodes = returns.mean(1, dtype=float)
-            row |= {f"return_{group}": cell(episodes.mean()), f"return_{group}_sd": cell(episodes.std())}
-        totals = {"length": run.lengths, **run.metrics}
-        rows.append(row | {key: cell(values.mean(dtype=float)) for key, values in totals.items()})
+            _add_column(row, f"return_{group}", episodes.mean(), prefix="group_")
+            _add_column(row, f"return_{group}_sd", episodes.std(), prefix="group_")
+        row["length"] = cell(run.lengths.mean(dtype=float))
+        for metric, totals in run.metrics.items():
+            _add_column(row, metric, totals.mean(dtype=float), prefix="metric_")
+        rows.append(row)
     return Report(env, rows, rows)
 
 
 def cell(value: float | np.floating) -> float | None:
     """A number for a table: the seven digits that float32 holds, or None for what JSON cannot hold."""
     return float(f"{value:.7g}") if np.isfinite(value) else None
+
+
+def _add_column(row: Row, name: str, value: float | np.floating, prefix: str) -> None:
+    while name in row:
+        name = prefix + name
+    row[name] = cell(value)
 
 
 def _for_a_spreadsheet(value: Any) -> Any:
