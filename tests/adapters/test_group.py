@@ -105,6 +105,7 @@ def test_bad_calls_are_named():
     with pytest.raises(ValueError, match="function of a Step"):
         runners("best")
     envs = runners(render_mode="rgb_array")
+    envs.sim.reset()
     with pytest.raises(WarpenvError, match="reset"):
         envs.step(envs.action_space.sample())
     envs.reset()

@@ -9,6 +9,7 @@ import torch
 from warpenv.adapters import spaces
 from warpenv.adapters.transfer import Selection, Shape, open_transfer, to_numpy
 from warpenv.adapters.vector import BaseVectorEnv
+from warpenv.errors import WarpenvError
 from warpenv.policies import find_policy
 from warpenv.registry import EnvironmentLike
 from warpenv.runtime import seeding
@@ -70,6 +71,7 @@ class GroupVectorEnv(BaseVectorEnv):
         self._build = builder(self._select(selection))
         self._transfer = open_transfer(sim, selection, tensors=self.tensors, keep_step=True)
         self._dead: Any = None  # by row, in the state to act in
+        self._was_reset = False
         self._guard_attributes()
 
     @property
@@ -84,6 +86,7 @@ class GroupVectorEnv(BaseVectorEnv):
         mask = self._reset_mask(options)
         worlds = None if mask is None else self._whole_worlds(mask)
         shown = self._show(self._transfer.reset(self._seed_worlds(seed), worlds))
+        self._was_reset = True
         return shown["obs"], {key: shown[key] for key in ("action_mask", "alive") if key in shown}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -91,6 +94,8 @@ class GroupVectorEnv(BaseVectorEnv):
 
         `actions` are shaped as `action_space`. A wrong shape, type or choice raises ValueError.
         """
+        if not self._was_reset:  # a reset of `sim` alone leaves no state for the other groups to act in
+            raise WarpenvError("there is no episode yet: call this environment's reset() first")
         flat = self.sim.inputs.flatten({self.group: actions, **self._play_others()})
         for slot in self._own_slots:
             flat[slot] = self._by_world(flat[slot])
@@ -144,8 +149,7 @@ class GroupVectorEnv(BaseVectorEnv):
             return {}
         self.sim.require_episode()
         step = self._transfer.last_step
-        if step is None:  # the episode was started through `sim`
-            step = self.sim.observe()
+        assert step is not None
         with torch.no_grad():
             return {name: self._policy(name, policy)(step) for name, policy in self.others.items()}
 
