@@ -48,6 +48,10 @@ class Experience:
         self.decisions = [
             Decision(as_rows(self._step_actions[t], 2), self.log_prob[t].view(-1)) for t in steps
         ]
+        # Choices go to the simulator as views. Continuous actions must be scaled anew at each step.
+        self._for_simulator = None
+        if not actions.num_continuous:
+            self._for_simulator = [self.policy.for_simulator(action) for action in self._step_actions]
         self.mask = None if self.situations[0].mask is None else storage.action_mask[name]
         self.may_be_forced = self.mask is not None and not actions.num_continuous
         self._obs_rows = as_rows(storage.obs[name], 3)
@@ -70,7 +74,10 @@ class Experience:
         recorded = self._skips_forced and self.actor.record_if_few_choose(situation, decision)
         if not recorded:
             self._record(situation, decision)
-        actions = self.policy.for_simulator(self._step_actions[t])
+        if self._for_simulator is not None:
+            actions = self._for_simulator[t]
+        else:
+            actions = self.policy.for_simulator(self._step_actions[t])
         if self.stand_in is None:
             return actions
         return self._where_learning(actions, self.stand_in(self.storage.out[t]))
