@@ -10,7 +10,7 @@ import torch
 
 from warpenv import registry
 from warpenv.declare.environment import Environment
-from warpenv.policies import Policy, find_policy
+from warpenv.policies import PolicyFunction, find_policy
 from warpenv.recording import Recorder, Recording
 from warpenv.runtime.cores import share_cores
 from warpenv.runtime.random_stream import RandomStream
@@ -34,7 +34,7 @@ class Evaluation:
 @torch.no_grad()
 def evaluate(
     sim: Simulator,
-    policy: Policy,
+    policy: PolicyFunction,
     seed: int | None = 0,
     record: Iterable[str] | None = None,
     replicas: Sequence[int] | None = None,
@@ -97,7 +97,7 @@ def seeded_draws(seed: Any, device: torch.device) -> Iterator[None]:
 
 
 def _play_first_episodes(
-    sim: Simulator, policy: Policy, step: Step, recorder: Recorder
+    sim: Simulator, policy: PolicyFunction, step: Step, recorder: Recorder
 ) -> list[torch.Tensor]:
     """The `_totals` of each replica's first episode, starting from the `step` of a reset."""
     recorder.capture(step)

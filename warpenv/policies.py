@@ -17,23 +17,23 @@ GroupActions = (
     torch.Tensor | Mapping[str, torch.Tensor]
 )  # (envs, agents, ...), as `Simulator.step` takes them
 Player = Callable[[Step], GroupActions]  # plays one group
-Policy = Callable[[Step], ActionDict]  # plays every group
+PolicyFunction = Callable[[Step], ActionDict]  # plays every group
 
 
 @dataclass(frozen=True)
 class FixedPolicy:
     """How to make a policy for a simulator, and the settings that this simulator must have."""
 
-    build: Callable[[Simulator], Policy]
+    build: Callable[[Simulator], PolicyFunction]
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
-def random_policy(sim: Simulator) -> Policy:
+def random_policy(sim: Simulator) -> PolicyFunction:
     """Uniformly random legal actions, drawn from the simulator's seed."""
     return lambda step: sim.sample_actions()
 
 
-def constant_policy(sim: Simulator, actions: float | Mapping[str, float]) -> Policy:
+def constant_policy(sim: Simulator, actions: float | Mapping[str, float]) -> PolicyFunction:
     """One value for every action, or one for each group's (0 for a group left out).
 
     Where the choice is masked, the branch's first allowed choice is played. Raises ValueError for an unknown

@@ -10,7 +10,7 @@ import torch
 from warpenv import Simulator, Step
 from warpenv.envs.covid.calibration import Calibration
 from warpenv.envs.covid.record import Record
-from warpenv.policies import FixedPolicy, Policy, constant_policy
+from warpenv.policies import FixedPolicy, PolicyFunction, constant_policy
 
 RECORDED = "recorded"
 DAILY_DECISIONS = {"action_cooldown_period": 1, "subsidy_interval": 1}  # the record keeps to neither
@@ -29,7 +29,9 @@ def fixed_policies(fit: Calibration, episode_length: int, record: Record | None)
     return policies | {RECORDED: _recorded(record, fit.start_date, episode_length)}
 
 
-def schedule_policy(sim: Simulator, levels: np.ndarray, subsidy_levels: np.ndarray | None = None) -> Policy:
+def schedule_policy(
+    sim: Simulator, levels: np.ndarray, subsidy_levels: np.ndarray | None = None
+) -> PolicyFunction:
     """Step t plays row t - 1 of `levels` (days, 1 or envs, states), and of `subsidy_levels` (days,)."""
     days, clock = len(levels), sim.data["t"]
     subsidy_levels = np.zeros(days) if subsidy_levels is None else subsidy_levels

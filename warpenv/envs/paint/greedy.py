@@ -10,7 +10,7 @@ from warpenv import Simulator, Step
 from warpenv.envs.paint.actions import END_TURN, ERASE, FORFEIT, MOVE, PAINT, TRAVEL
 from warpenv.envs.paint.board import Board
 from warpenv.envs.paint.layouts import CELL, TokenLayout
-from warpenv.policies import Policy
+from warpenv.policies import PolicyFunction
 from warpenv.schema import views
 
 _FAR = 10_000  # steps: the distance of what cannot be reached
@@ -20,7 +20,7 @@ _WIN, _PAINT_HILL, _WALK, _PAINT_ANY, _END_TURN = 5, 4, 2, 1, 0
 _POINTLESS, _LOSE, _UNUSED, _TRAVEL = -1, -2, -3, -4
 
 
-def greedy_policy(sim: Simulator, board: Board, layout: TokenLayout) -> Policy:
+def greedy_policy(sim: Simulator, board: Board, layout: TokenLayout) -> PolicyFunction:
     """Both players of a `paint` simulator with this board and layout, played greedily."""
     player = GreedyPlayer(board, layout).to(sim.device)
 

@@ -12,7 +12,7 @@ from warpenv import registry
 from warpenv.declare.environment import Environment
 from warpenv.evaluation import evaluate, seeded_draws
 from warpenv.files import atomic_path
-from warpenv.policies import FixedPolicy, Player, Policy, find_policy
+from warpenv.policies import FixedPolicy, Player, PolicyFunction, find_policy
 from warpenv.report import Report
 from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.inputs import ActionDict
@@ -80,7 +80,7 @@ def trained_policy(
         actor = Actor(load_policy(sim, name, loaded, model_of(group, model)), sim.num_envs)
         return partial(actor.play, greedy=greedy)
 
-    def build(sim: Simulator) -> Policy:
+    def build(sim: Simulator) -> PolicyFunction:
         with RandomStream(0, torch.device("cpu")).active():  # building a network draws its first weights
             cast = {name: player(sim, name) for name in sim.groups}
         draws = nullcontext if seed is None else RandomStream(seed, sim.device).active
