@@ -191,6 +191,11 @@ def test_warnings_name_the_authors_lines_and_none_of_ours():
     assert effect.level == "mistake" and "never set" in effect.message
 
 
+def test_warnings_are_about_divisions_as_they_were_written():
+    (by_zero,) = warnings_about("__device__ bool step(Env& env, Team& team) { return env.t / 0; }")
+    assert "division by zero\n  <code>:2:" in by_zero.message
+
+
 def test_a_variable_that_is_set_whenever_it_is_read_is_only_advice():
     (doubt,) = warnings_about(
         """__device__ bool step(Env& env, Team& team) {

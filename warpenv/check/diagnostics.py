@@ -22,16 +22,7 @@ WARNING_FLAGS = (
     "-fdiagnostics-plain-output",
 )
 # The warnings that no sound program earns. The rest are advice.
-CERTAIN = frozenset(
-    {
-        "uninitialized",
-        "bool-compare",
-        "div-by-zero",
-        "sequence-point",
-        "return-local-addr",
-        "infinite-recursion",
-    }
-)
+CERTAIN = ("uninitialized", "return-local-addr", "infinite-recursion")
 _WARNING = re.compile(
     r"^(?P<file>\S.*?):(?P<line>\d+):(\d+:)? warning: (?P<text>.*?)( \[-W(?P<option>[^=]+)=?\d?])?$"
 )
@@ -61,7 +52,7 @@ class _Warning:
 
 def host_warnings(spec: Spec) -> dict[Place, Result]:
     """One result for each line of the rules that g++ warns about. Raises CompileError."""
-    text = source.assemble(Layout(spec, "cpu"))
+    text = source.assemble(Layout(spec, "cpu"), guard_divisions=False)
     by_place: dict[Place, list[_Warning]] = {}
     for warning in _parse(compilers.host_report(text, WARNING_FLAGS)):
         if warning.place:

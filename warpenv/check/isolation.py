@@ -27,7 +27,7 @@ from warpenv.runtime.backends import compilers
 
 _T = TypeVar("_T")
 
-MOST_TRACES, MOST_FRAMES = 48, 128  # as in last_words.cpp
+MOST_TRACES, MOST_FRAMES = 48, 128
 MOST_STACK_BYTES = 64 * 2**20  # without a limit, endless recursion would take all the memory
 POLL_SECONDS = 0.1
 _LIBC = ctypes.CDLL(None)
@@ -81,8 +81,7 @@ def run_isolated(
     Raises ChildDied on a signal or a call of `exit`. A child that waits for `blocked_seconds` gets SIGALRM.
     `on_moment` gets what the job announces, and `answer` what it asks.
     """
-    source = (CUDA_SRC / "warpenv/debug/last_words.cpp").read_text("utf-8")
-    handlers = ctypes.CDLL(str(compilers.host_library(source, compilers.HOST_DEBUG)))
+    handlers = _signal_handlers()
     last_words = _LastWords.from_buffer(mmap.mmap(-1, ctypes.sizeof(_LastWords)))  # shared with the child
     to_child, to_parent = Pipe()
     _flush()  # or the child would print it again
@@ -111,6 +110,12 @@ def run_isolated(
 
     traces = [_addresses(trace) for trace in last_words.traces[: last_words.num_traces]]
     raise ChildDied(last_words.signal or max(-status, 0), status, moment, traces)
+
+
+def _signal_handlers() -> ctypes.CDLL:
+    source = (CUDA_SRC / "warpenv/debug/last_words.cpp").read_text("utf-8")
+    flags = (*compilers.HOST_DEBUG, f"-DMOST_TRACES={MOST_TRACES}", f"-DMOST_FRAMES={MOST_FRAMES}")
+    return ctypes.CDLL(str(compilers.host_library(source, flags)))
 
 
 def _addresses(trace: Sequence[int]) -> list[int]:

@@ -32,7 +32,7 @@ WATCHING_SLOWDOWN = 10  # how much longer a call may take with the hooks
 
 
 class Kind(IntEnum):
-    """Kind of watch.cuh."""
+    """How the rules of phases were broken."""
 
     WRITE_WRITE = 0
     READ_WRITE = 1
@@ -63,7 +63,8 @@ def watched_kernel(spec: Spec, call_timeout: float) -> TimedKernel:
     rules = spec.code if spec.source is None else f'#include "{Path(spec.source).resolve()}"'
     watched = replace(spec, source=None, code=f'{rules}\n#include "warpenv/debug/watch.cuh"')
     text = source.assemble(Layout(watched, "cpu"), debug=True)
-    return TimedKernel(text, FLAGS, call_timeout * WATCHING_SLOWDOWN)
+    kinds = ",".join(f"{kind.name}={kind.value}" for kind in Kind)
+    return TimedKernel(text, (*FLAGS, f"-DWARPENV_RACE_KINDS={kinds}"), call_timeout * WATCHING_SLOWDOWN)
 
 
 def find_races(kernel: TimedKernel, sim: Simulator, play: RandomPlay) -> list[Race]:

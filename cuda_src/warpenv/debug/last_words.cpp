@@ -1,5 +1,6 @@
 // Notes where the rules were when they crashed or ran out of time, for `warpenv check` (check/isolation.py).
 // It is a library of its own, armed only in the child process that plays the rules.
+// The compiler is given MOST_TRACES and MOST_FRAMES.
 #include <execinfo.h>
 #include <signal.h>
 #include <stdint.h>
@@ -8,8 +9,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
-
-constexpr int MOST_TRACES = 48, MOST_FRAMES = 128;
 
 // In memory that the parent shares. A trace holds return addresses up to its first zero.
 struct LastWords {

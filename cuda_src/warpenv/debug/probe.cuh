@@ -29,6 +29,7 @@ __attribute__((used)) static void run(const Data& data, const Outputs& outputs, 
     probe_observe(tile);
     expose_workspace(tile);
   });
+  faults::end_call(data.fault);  // or the checks of indices would be dead too
 }
 
 }  // namespace warpenv::probe

@@ -9,7 +9,7 @@
 
 namespace warpenv::watch {
 
-enum Kind { WRITE_WRITE, READ_WRITE, BETWEEN_PHASES, CAPTURED };
+enum Kind { WARPENV_RACE_KINDS };  // WRITE_WRITE and the others, from Kind of races.py
 
 // The places in the code of two accesses that conflict, or twice the place of a lone write.
 struct Race { uint64_t kind, earlier, later; };
