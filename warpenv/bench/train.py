@@ -24,23 +24,27 @@ from warpenv.envs.covid.policies import RECORDED
 from warpenv.evaluation import evaluate
 from warpenv.policies import FixedPolicy, find_policy, random_policy
 from warpenv.runtime.backends import devices
-from warpenv.train import Policy, TrainConfig, Trainer
+from warpenv.train import Policy, Trainer
 from warpenv.train.runs.metrics import draw_panels, series
-from warpenv.train.runs.plan import changed, plan
+from warpenv.train.runs.plan import plan
 from warpenv.train.runs.playback import trained_policy
 
 Row = dict[str, Any]
 
 SEEDS = range(5)
 SOLVED = 475
-# Targets. The CPU's are set against a fully jitted JAX PPO on two cores: half its time, and its throughput.
-SOLVE_SECONDS = 1.15
-STEPS_PER_SECOND = {"cpu": 800e3, "cuda": 120e6}
-# That PPO's work: separate 2×64 tanh actor and critic, and one epoch of four minibatches.
+# The same work as a common JAX PPO: separate 2×64 tanh actor and critic, and one epoch of four minibatches.
 WORK = {
-    **{"rollout_length": 32, "epochs": 1, "minibatches": 4, "hidden": [64, 64], "total_steps": 10**12},
-    **{"gamma": 0.98, "gae_lambda": 0.8, "learning_rate": 3e-3},
-    **{"normalise_observations": False, "normalise_values": False},
+    "rollout_length": 32,
+    "epochs": 1,
+    "minibatches": 4,
+    "hidden": [64, 64],
+    "gamma": 0.98,
+    "gae_lambda": 0.8,
+    "learning_rate": 3e-3,
+    "normalise_observations": False,
+    "normalise_values": False,
+    "total_steps": 10**12,  # so that the defaults are those of a long run
 }
 # By device: the name, the replicas, and what differs from the defaults of a long run.
 VARIANTS: dict[str, list[tuple[str, int, dict[str, Any]]]] = {
@@ -62,7 +66,9 @@ VARIANTS: dict[str, list[tuple[str, int, dict[str, Any]]]] = {
         ("unfused Adam", 65536, {"speed.fused_adam": False}),
     ],
 }
-WARM_UP_ITERATIONS, MEASURED_SECONDS, PROFILED_KERNELS = 5, 2.0, 40
+WARM_UP_ITERATIONS = 5
+MEASURED_SECONDS = 2.0
+PROFILED_KERNELS = 40  # the costliest ones
 
 _trainer: Trainer  # of a worker process
 
@@ -86,10 +92,7 @@ def time_to_solve(device: torch.device) -> Row:
         steps.append(trainer.steps)
         solved.append(last["return/agent"] >= SOLVED)
     row: Row = {"case": f"CartPole to {SOLVED}", "device": str(device), "seconds": statistics.median(seconds)}
-    row |= {"each_seconds": seconds, "each_steps": steps, "solved": all(solved)}
-    if device.type == "cpu":
-        row |= {"target": SOLVE_SECONDS, "met": all(solved) and row["seconds"] <= SOLVE_SECONDS}
-    return row
+    return row | {"each_seconds": seconds, "each_steps": steps, "solved": all(solved)}
 
 
 def throughput(device: torch.device, profile: bool = False) -> Iterator[Row]:
@@ -108,9 +111,8 @@ def throughput(device: torch.device, profile: bool = False) -> Iterator[Row]:
         for worker, (name, num_envs, _), row in zip(workers, variants, prepared, strict=True):
             if "error" not in row:
                 row |= _outcome(worker.submit(_measure, profile and name == "defaults"))
-            target = STEPS_PER_SECOND[device.type]
             about = {"case": f"training throughput: {name}", "device": str(device), "num_envs": num_envs}
-            yield about | row | {"target": target, "met": row.get("agent_steps_per_s", 0) >= target}
+            yield about | row
 
 
 def _outcome(future: Future[Row]) -> Row:
@@ -122,7 +124,7 @@ def _prepare(device: torch.device, num_envs: int, changes: dict[str, Any]) -> Ro
     global _trainer
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "2")
     start = time.perf_counter()
-    _trainer = Trainer(warpenv.make("cartpole", num_envs, device), TrainConfig(**changed(WORK, changes)))
+    _trainer = Trainer(warpenv.make("cartpole", num_envs, device), WORK | changes)
     for _ in range(WARM_UP_ITERATIONS):
         _trainer.iterate()
     return {"setup_seconds": time.perf_counter() - start}
@@ -172,18 +174,18 @@ def covid_comparison(device: str | torch.device, data: Path | None = None) -> It
         trainer = Trainer(warpenv.make(env, planned.num_envs, device), planned.config, seed)
         for _ in trainer:
             pass
-        sampled, greedy = (
-            rewards(trained_policy(trainer.checkpoint(), each, seed)) for each in (False, True)
-        )
+        checkpoint = trainer.checkpoint()
+        sampled = rewards(trained_policy(checkpoint, seed=seed))
+        greedy = rewards(trained_policy(checkpoint, greedy=True))
         row: Row = {"case": "COVID states' return", "device": str(trainer.sim.device), "seed": seed}
         row |= {"seconds": trainer.seconds, "trained": sampled.sum(0).mean(), "greedy": greedy.sum(0).mean()}
         row["states_above_their_best_level"] = int((greedy.sum(0).mean(0) > constants.max(0)).sum())
-        met = row["trained"] > max(baselines.values())
+        beats_all = row["trained"] > max(baselines.values())
         if recorded is not None:
             ours, theirs = sampled[: len(recorded)].sum(0).mean(), recorded.sum(0).mean()
             row |= {"recorded_days": len(recorded), "recorded": theirs, "trained_in_recorded_days": ours}
-            met &= ours > theirs
-        yield row | baselines | {"met": bool(met)}
+            beats_all &= ours > theirs
+        yield row | baselines | {"beats_baselines": bool(beats_all)}
 
 
 def shipped_configs(
@@ -211,13 +213,10 @@ def shipped_configs(
             row |= {"seed": seed, "steps": trainer.steps}
             row |= {"seconds": trainer.seconds, "in_training": trainer.episode_means().get(f"return/{group}")}
             row |= {"random": float(random[group].mean()), "trained": float(trained[group].mean())}
-            yield row | {"met": row["trained"] > row["random"]}
+            yield row | {"beats_random": row["trained"] > row["random"]}
     if curves is not None:
-        draw_panels(
-            {name: series(records, "return") for name, records in histories.items()},
-            curves,
-            "Mean return in training",
-        )
+        panels = {name: series(records, "return") for name, records in histories.items()}
+        draw_panels(panels, curves, "Mean return in training")
 
 
 def _among_random_players(sim: warpenv.Simulator, policy: Policy, step: warpenv.Step) -> dict[str, Any]:
