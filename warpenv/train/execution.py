@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, TypeVar, cast
+from weakref import WeakSet
 
 import torch
 from pydantic import BaseModel, ConfigDict, PositiveInt
@@ -51,7 +52,7 @@ class Execution:
             self.bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         else:  # without fused kernels, the casts cost most of what the products gain
             self.bfloat16 = bool(self.compile) and private.cpu_has_bfloat16()
-        self._graphed: list[GraphedFunction] = []
+        self._graphed: WeakSet[GraphedFunction] = WeakSet()
         if not on_gpu:
             # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
             # each minibatch's activations back to the system, and page faults take a third of the update.
@@ -73,8 +74,9 @@ class Execution:
         """
         if not self.graphs:
             return function
-        self._graphed.append(GraphedFunction(function, self.device))
-        return self._graphed[-1]
+        graphed = GraphedFunction(function, self.device)
+        self._graphed.add(graphed)
+        return graphed
 
     def padded(self, rows: Tensor, at_least: int, filler: int) -> Tensor:
         """Lengthen `rows` to `at_least` times a power of two, where each size is captured or compiled.

@@ -19,7 +19,7 @@ class Situation(NamedTuple):
     """What one group's agents act on at one step. A row is one agent of one replica."""
 
     obs: Any  # (rows, *shape), or a dict of such
-    mask: Tensor | None  # (rows, choices); None where everything is always allowed
+    mask: Tensor | None  # (rows, choices); None allows everything
     alive: Tensor | None  # (rows, 1); None where nobody dies
 
 
@@ -47,10 +47,9 @@ class Actor:
     def situation(self, step: Step) -> Situation:
         """The group's part of `step`, as views: they show whatever is later written to that step."""
         name, group = self.network.name, self.network.group
-        restricted = bool(group.actions.branches) and (group.masked or group.mortal)
         return Situation(
             obs=as_rows(step.obs[name], 2),
-            mask=as_rows(step.action_mask[name], 2) if restricted else None,
+            mask=as_rows(step.action_mask[name], 2) if group.actions.branches else None,
             alive=step.alive[name].reshape(-1, 1) if group.mortal else None,
         )
 

@@ -41,9 +41,19 @@ class Experience:
         self.stand_in: Player | None = None
         self.learning = torch.ones_like(self.alive[0])  # (envs, agents): false where `stand_in` plays
 
+        may_forbid = self.policy.group.masked or self.policy.group.mortal
+        self.mask: Tensor | None = storage.action_mask[name] if actions.branches and may_forbid else None
+        self.may_be_forced = self.mask is not None and not actions.num_continuous
+        self._obs_rows = as_rows(storage.obs[name], 3)
+        self._final_obs_rows = as_rows(storage.final_obs[name], 3)
+        self._mask_rows = as_rows(self.mask, 3)
+        self._action_rows = as_rows(self.action, 3)
+
         # Each step's views are made once, since slicing costs as much as a small layer.
         steps = range(len(storage.out) - 1)
         self.situations = [actor.situation(storage.out[t]) for t in steps]
+        if self.mask is None:  # spares applying a mask that is all true
+            self.situations = [situation._replace(mask=None) for situation in self.situations]
         self._step_actions = [{kind: part[t] for kind, part in self.action.items()} for t in steps]
         self.decisions = [
             Decision(as_rows(self._step_actions[t], 2), self.log_prob[t].view(-1)) for t in steps
@@ -52,12 +62,6 @@ class Experience:
         self._for_simulator = None
         if not actions.num_continuous:
             self._for_simulator = [self.policy.for_simulator(action) for action in self._step_actions]
-        self.mask = None if self.situations[0].mask is None else storage.action_mask[name]
-        self.may_be_forced = self.mask is not None and not actions.num_continuous
-        self._obs_rows = as_rows(storage.obs[name], 3)
-        self._final_obs_rows = as_rows(storage.final_obs[name], 3)
-        self._mask_rows = as_rows(self.mask, 3)
-        self._action_rows = as_rows(self.action, 3)
 
         # On a GPU, finding the rows that have a choice would wait for the device at every step.
         may_skip = execution.speed.skip_forced and self.may_be_forced and actor.memory is None
@@ -82,9 +86,9 @@ class Experience:
             return actions
         return self._where_learning(actions, self.stand_in(self.storage.out[t]))
 
-    def _where_learning(self, own: Any, others: Any) -> GroupActions:
+    def _where_learning(self, own: Any, others: Any) -> Any:
         if not isinstance(own, Tensor):
-            return {kind: self._where_learning(part, others[kind]) for kind, part in own.items()}  # type: ignore[misc]
+            return {kind: self._where_learning(part, others[kind]) for kind, part in own.items()}
         return torch.where(self.learning if own.ndim == 2 else self.learning[..., None], own, others)
 
     def decides(self) -> Tensor:

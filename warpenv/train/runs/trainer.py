@@ -12,6 +12,7 @@ from torch import Tensor
 
 from warpenv.errors import KernelError, WarpenvError
 from warpenv.policies import Player
+from warpenv.runtime import seeding
 from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.simulator import Simulator
 from warpenv.train import distributed
@@ -65,6 +66,7 @@ class Trainer:
         resumed = None if resume is None else as_checkpoint(resume)
         if seed is None:
             seed = resumed.header.seed if resumed else 0
+        seed = seeding.checked(seed)
         self.sim, self.seed = sim, seed
         self.config = _fitted(_as_config(config, resumed), sim)
         models, self.players = models or {}, dict(players or {})
@@ -81,10 +83,9 @@ class Trainer:
         )
 
         # The environment as it is now identifies the run. Later changes of setting are in the snapshot.
-        self._fingerprint = Fingerprint.of(sim.env)
-        self._first_header = self._describe_run()
+        self._first_env, self._fingerprint = sim.env, Fingerprint.of(sim.env)
         if resumed is not None:
-            resuming.require_same_run(resumed.header, self._first_header, sim.env, allow_changes)
+            resuming.require_same_run(resumed.header, self._describe_run(), sim.env, allow_changes)
 
         sim.reset(seed=seed, first_replica=distributed.rank() * sim.num_envs)
         self.policies: dict[str, Policy] = {}
@@ -272,7 +273,8 @@ class Trainer:
         return DivergedError(f"training stopped in iteration {self.iteration + 1}: {reason}")
 
     def _describe_run(self) -> Header:
-        env = self.sim.env
+        """The header as far as it is known before any training."""
+        env = self._first_env
         return Header(
             environment=type(env).__name__,
             source=locations.source_of(env),
@@ -313,7 +315,6 @@ class Trainer:
             tensors |= prefixed("pool", self.self_play.pool)
 
         now = {
-            "config": self.config,
             "iteration": self.iteration,
             "seconds": self.seconds,
             "layouts": [layout for layout, _ in shares],
@@ -323,7 +324,7 @@ class Trainer:
                 for name, policy in self.policies.items()
             },
         }
-        return Checkpoint(self._first_header.model_copy(update=now), tensors)
+        return Checkpoint(self._describe_run().model_copy(update=now), tensors)
 
     def _restore(self, checkpoint: Checkpoint, allow_changes: bool) -> None:
         header, rank = checkpoint.header, distributed.rank()
