@@ -15,7 +15,7 @@ from tests.check.broken import line_of
 from tests.check.deadly import FAULTS, SOURCE, Deadly
 from tests.core.test_compiler_caps import has_ended
 from warpenv.check import examine
-from warpenv.check.examination import Examination
+from warpenv.check.examination import Examination, Options
 from warpenv.errors import KernelError
 
 QUICK = {"num_envs": 2, "steps": 6, "call_timeout": 0.3, "skip": ("nvcc", "gpu", "vectorising")}
@@ -108,7 +108,7 @@ def test_the_reference_runs_in_the_callers_process():
 def test_the_comparison_with_a_device_is_isolated_too():
     def compared(fault):
         env = Deadly(fault=FAULTS.index(fault))
-        return Examination(env, env.full_spec(), 2, 4, 0, 0.3, None).compare_with("cpu")
+        return Examination(env, Options(steps=4)).compare_with("cpu")
 
     assert compared("NONE") == "335 replica-steps agree to 0, but for 0 on a threshold"
     with pytest.raises(KernelError, match="in step 3, the rules crashed with SIGABRT"):

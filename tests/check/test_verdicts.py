@@ -73,3 +73,12 @@ def test_an_environment_that_declares_nothing_is_refused_in_words(tmp_path):
     result = CliRunner().invoke(main, ["check", str(tmp_path / "bare.py")], catch_exceptions=False)
     assert result.exit_code == 1
     assert "Bare must define declare()" in result.output
+
+
+def test_a_setting_named_like_an_option_is_never_taken_for_it_in_silence():
+    class Maze(Deadly):
+        seed: int = 5
+
+    with pytest.raises(ValueError, match="'seed' is both an option of the check and a setting of Maze"):
+        examine(Maze, seed=0)
+    assert examine(Maze(seed=1), seed=0, skip=CHECKS).skipped == list(CHECKS)

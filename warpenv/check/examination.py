@@ -1,21 +1,20 @@
 """One environment under examination: its builds, and how each check is run on them."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from warpenv.check import behaviour, crashes, diagnostics, races, vectorising
 from warpenv.check.backends import UNEVEN_BATCH, advance, compare
 from warpenv.check.crashes import TimedKernel
-from warpenv.check.findings import Result
+from warpenv.check.findings import CHECKS, Result
 from warpenv.check.isolation import ChildDied, Parent, run_isolated
 from warpenv.check.places import Place
 from warpenv.check.play import RandomPlay, say_nothing
 from warpenv.check.reference import Reference, answers, expected_values
 from warpenv.check.values import Values
 from warpenv.declare.environment import Environment
-from warpenv.declare.spec import Spec
 from warpenv.errors import CompileError, KernelError
 from warpenv.runtime.backends import compilers, devices
 from warpenv.runtime.backends.caps import ToolError
@@ -24,11 +23,43 @@ from warpenv.runtime.layout import Layout
 from warpenv.sim.simulator import Autoreset, Simulator
 from warpenv.sim.snapshot import Snapshot
 
+LONGEST_CALL_TIMEOUT = 10**6  # seconds
+
 _T = TypeVar("_T")
 _ONE_THREAD: Result = "skipped", "the Spec sets team_size=1, so items always run in order"
 
 
 @dataclass
+class Options:
+    """How to check; `examine` says what each means. Raises ValueError for a bad one."""
+
+    num_envs: int = 8
+    steps: int = 200
+    seed: int = 0
+    reference: Reference | None = None
+    skip: Collection[str] = ()
+    require: Collection[str] = ()
+    call_timeout: float = 10
+
+    def __post_init__(self) -> None:
+        if self.steps < 1:
+            raise ValueError(f"steps must be at least 1, got {self.steps}")
+        if not 0 < self.call_timeout <= LONGEST_CALL_TIMEOUT:
+            raise ValueError(
+                f"call_timeout must be above 0 and at most {LONGEST_CALL_TIMEOUT:,}, got {self.call_timeout}"
+            )
+        self.skip, self.require = _names_of_checks(self.skip), _names_of_checks(self.require)
+        if both := self.skip & self.require:
+            raise ValueError(f"the check {min(both)!r} is both skipped and required")
+
+
+def _names_of_checks(names: Collection[str]) -> set[str]:
+    chosen = {names} if isinstance(names, str) else set(names)
+    if unknown := chosen - set(CHECKS):
+        raise ValueError(f"no check is named {min(unknown)!r}; the checks are {', '.join(CHECKS)}")
+    return chosen
+
+
 class Examination:
     """Each method that is named after a check returns its results, or none if it simply passes.
 
@@ -36,15 +67,11 @@ class Examination:
     The rules are compiled in this process, and run only in children of it.
     """
 
-    env: Environment
-    spec: Spec
-    num_envs: int
-    steps: int
-    seed: int
-    call_timeout: float
-    python_step: Reference | None
-    on_moment: Callable[[str], None] = say_nothing
-    _warned_about: set[Place] = field(default_factory=set, init=False)
+    def __init__(self, env: Environment, options: Options) -> None:
+        self.env, self.options = env, options
+        self.spec = env.full_spec()
+        self.on_moment: Callable[[str], None] = say_nothing  # hears how far the running check has got
+        self._warned_about: set[Place] = set()
 
     def faults(self) -> list[Result]:
         return self._play_debug_build(behaviour.faults)
@@ -86,23 +113,24 @@ class Examination:
             return [_ONE_THREAD]
         sim = self._sim
         try:
-            kernel = races.watched_kernel(self.spec, self.call_timeout)
+            kernel = races.watched_kernel(self.spec, self.options.call_timeout)
         except CompileError as error:  # the plain build compiled, so the rules are not to blame
             raise ToolError(_first_line(error)) from error
         found = self._isolated(sim, kernel, lambda play, _: races.find_races(kernel, sim, play))
         return [("mistake", message) for message in races.describe_races(found, kernel, self.spec)]
 
     def reference(self) -> list[Result]:
-        if self.python_step is None:
+        python_step = self.options.reference or getattr(type(self.env), "reference", None)
+        if python_step is None:
             return [("skipped", "none was given")]
-        sim = self._debug_simulator(self.num_envs, "disabled")
+        sim = self._debug_simulator(self.options.num_envs, "disabled")
 
         def job(play: RandomPlay, parent: Parent) -> str:
             side = partial(expected_values, sim, parent.ask)
             return str(compare(sim, side, play.num_steps, play.seed, announce=play.announce))
 
         # The reference runs here, where a debugger, threads and other libraries work as usual.
-        answer = partial(answers, self.python_step, self.env)
+        answer = partial(answers, python_step, self.env)
         return [("passed", self._isolated(sim, self._kernel, job, answer))]
 
     def nvcc(self) -> list[Result]:
@@ -120,7 +148,7 @@ class Examination:
     def compare_with(self, device: str) -> str:
         """How well `device` agrees with the optimised build for the CPU. Raises Mismatch if it does not."""
         text = source.assemble(Layout(self.spec, "cpu"))
-        kernel = TimedKernel(text, compilers.HOST_OPTIMISED, self.call_timeout)
+        kernel = TimedKernel(text, compilers.HOST_OPTIMISED, self.options.call_timeout)
         cpu = Simulator(self.env, UNEVEN_BATCH, "cpu")
 
         def job(play: RandomPlay, parent: Parent) -> str:
@@ -157,7 +185,7 @@ class Examination:
         """None if the rules meet a fault."""
         sim = self._sim
         flags = (*crashes.DEBUG_FLAGS, f"-ftrivial-auto-var-init={filling}")
-        kernel = TimedKernel(source.assemble(sim.layout, debug=True), flags, self.call_timeout)
+        kernel = TimedKernel(source.assemble(sim.layout, debug=True), flags, self.options.call_timeout)
         try:
             return self._isolated(sim, kernel, lambda play, _: behaviour.checksums_of(sim, play))
         except KernelError:
@@ -165,12 +193,12 @@ class Examination:
 
     @cached_property
     def _sim(self) -> Simulator:
-        return self._debug_simulator(self.num_envs)
+        return self._debug_simulator(self.options.num_envs)
 
     @cached_property
     def _kernel(self) -> TimedKernel:
         text = source.assemble(Layout(self.spec, "cpu"), debug=True)
-        return TimedKernel(text, crashes.DEBUG_FLAGS, self.call_timeout)
+        return TimedKernel(text, crashes.DEBUG_FLAGS, self.options.call_timeout)
 
     def _debug_simulator(self, num_envs: int, autoreset: Autoreset = "same_step") -> Simulator:
         self._kernel  # noqa: B018  (shows that the rules are safe to load)
@@ -191,7 +219,7 @@ class Examination:
 
         def in_child(parent: Parent) -> _T:
             with sim.diagnosing(kernel=kernel):
-                return job(RandomPlay(self.steps, self.seed, parent.announce), parent)
+                return job(RandomPlay(self.options.steps, self.options.seed, parent.announce), parent)
 
         try:
             return run_isolated(in_child, kernel.seconds, self.on_moment, answer)

@@ -51,6 +51,7 @@ def command(env: str, settings: dict[str, Any], as_json: bool, **options: Any) -
     """
     from tqdm import tqdm
 
+    from warpenv.check.examination import Options
     from warpenv.check.findings import CHECKS, Report
     from warpenv.check.runner import findings
     from warpenv.registry import resolve
@@ -66,7 +67,7 @@ def command(env: str, settings: dict[str, Any], as_json: bool, **options: Any) -
             bar.set_description_str(f"{check} {moment}", refresh=not moment)
             bar.update(0)  # redraws at most ten times a second
 
-        for finding in findings(resolved, on_progress=show_progress, **given):
+        for finding in findings(resolved, Options(**given), show_progress):
             report.findings.append(finding)
             if not as_json:
                 with bar.external_write_mode():
