@@ -11,7 +11,6 @@ import os
 import pickle
 import resource
 import signal
-import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
@@ -84,7 +83,7 @@ def run_isolated(
     handlers = _signal_handlers()
     last_words = _LastWords.from_buffer(mmap.mmap(-1, ctypes.sizeof(_LastWords)))  # shared with the child
     to_child, to_parent = Pipe()
-    _flush()  # or the child would print it again
+    _LIBC.fflush(None)  # or the child would print what C has buffered again
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of forks beside threads
         pid = os.fork()
     if pid == 0:
@@ -154,16 +153,10 @@ def _be_the_child(
         except Exception as error:
             error.add_note(f"In the process that played the rules:\n{traceback.format_exc()}")
             outcome = "raised", error
-        _flush()
+        _LIBC.fflush(None)  # what the rules printed
         _send(parent, outcome)
     finally:
         os._exit(1)  # never return into the parent's code
-
-
-def _flush() -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
-    _LIBC.fflush(None)
 
 
 # Plain pickles: `Connection.send` would have torch move each tensor into shared memory.
