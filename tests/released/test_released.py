@@ -70,6 +70,13 @@ def test_the_command_resumes_a_folder_and_keeps_its_log(argument, tmp_path):
     assert [json.loads(line)["steps"] for line in after[4:]] == [160, 192]
 
 
+@pytest.mark.parametrize("run", ["covid", "project/run"])
+def test_the_command_evaluates_a_run_and_finds_no_change(run, tmp_path):
+    result = cli("eval", HERE / run, "--allow-code", "--num-envs", 2, "--out", tmp_path)
+    stored, report = (json.loads((each / "report.json").read_text()) for each in (HERE / run, tmp_path))
+    assert "changed" not in result.stderr and stored["summary"][0].keys() <= report["summary"][0].keys()
+
+
 def test_eval_repeats_the_report_of_a_run(tmp_path):
     stored = json.loads((HERE / "cartpole" / "report.json").read_text())
     cli("eval", HERE / "cartpole", "--policy", "random", "--num-envs", 4, "--seed", 4, "--out", tmp_path)

@@ -113,6 +113,18 @@ def test_a_damaged_line_of_the_log_is_named_and_does_not_block_a_resume(damage, 
     assert logged_steps(tmp_path) == [64, 128, 192]
 
 
+@pytest.mark.parametrize(("text", "is_torn"), [("", True), ("\0\0", True), ('{"vers', True), ("[{}]", False)])
+def test_a_log_without_records_is_replaced_only_if_a_crash_left_it_so(text, is_torn, tmp_path):
+    log = shutil.copytree(RELEASED / "cartpole", tmp_path / "run") / "metrics.jsonl"
+    log.write_text(text)
+    command = ["train", log.parent, "--resume", "--steps", 160, "--device", "cpu"]
+    if is_torn:
+        succeeds(*command)
+        assert logged_steps(log.parent) == [160]
+    else:
+        assert "would replace metrics.jsonl" in refusal(*command) and log.read_text() == text
+
+
 def test_a_log_of_a_later_release_is_refused_and_kept(tmp_path):
     succeeds(*TRAIN, "--out", tmp_path, "--steps", 64)
     log = tmp_path / "metrics.jsonl"

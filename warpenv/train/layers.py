@@ -150,6 +150,7 @@ class CompressedLinear(nn.Module):
 
     @property
     def weight(self) -> Tensor:
+        """The weights in float32, (outputs, inputs)."""
         return self.levels * self.step
 
     def forward(self, x: Tensor) -> Tensor:

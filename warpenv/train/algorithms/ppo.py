@@ -78,6 +78,7 @@ class PPO(Algorithm):
         self._loss = execution.compiled(self.loss, varying_rows=self.may_skip)
 
     def update(self, progress: float) -> Tensor:
+        """Move the schedules on, pick the rows, and `learn` from them."""
         self.optimiser.learning_rate.fill_(scheduled(self.settings.learning_rate, progress))
         self.entropy_weight.fill_(scheduled(self.settings.entropy_weight, progress))
         return self._learn(self.rows_to_learn(), self.truncated_rows())
@@ -228,6 +229,7 @@ class PPO(Algorithm):
         return self.execution.padded(rows.view(-1), len(self.last_rows), filler=0)
 
     def state(self) -> dict[str, Tensor]:
+        """Adam's step count and moments."""
         return self.optimiser.state
 
 

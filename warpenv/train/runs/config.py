@@ -100,10 +100,11 @@ class TrainConfig(GroupConfig):
         for name in self.groups:
             try:
                 self.for_group(name)
-            except ValidationError as error:
-                raise ValueError(
-                    f"in the group {name!r}: {describe_invalid(error, kind='setting')}"
-                ) from None
+            except ValueError as error:
+                reason = (
+                    describe_invalid(error, kind="setting") if isinstance(error, ValidationError) else error
+                )
+                raise ValueError(f"in the group {name!r}: {reason}") from None
         return self
 
     @classmethod

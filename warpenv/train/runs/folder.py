@@ -84,7 +84,7 @@ class RunFolder:
         # Beside the one, the other is the run's even if a crash has left nothing in it to know it by.
         own = {
             checkpoint.FILE_NAME: has_checkpoint or not _is_safetensors(path / checkpoint.FILE_NAME),
-            METRICS: has_metrics or not any(line.strip("\0\r ").endswith("}") for line in lines),
+            METRICS: has_metrics or _is_torn_log(path / METRICS),
             CURVES: _has_mark(path / CURVES, b"Matplotlib"),
         }
         # Once a run has stepped aside to the second name, the first is the user's whatever it holds.
@@ -159,6 +159,12 @@ def _has_mark(path: Path, mark: bytes) -> bool:
 
 def _is_safetensors(path: Path) -> bool:
     return _head(path)[8:10] == b'{"'  # after the length of its header
+
+
+def _is_torn_log(path: Path) -> bool:
+    """Whether a metrics log is empty, zeroed, or was cut short in its first record."""
+    start = _head(path).strip(b"\0\r\n")
+    return b'{"version"'.startswith(start[:10]) and b"}" not in start
 
 
 def _is_report(path: Path) -> bool:
