@@ -1,11 +1,11 @@
 import csv
 import json
-from types import SimpleNamespace
 
 import numpy as np
 
+from warpenv.evaluation import Evaluation
 from warpenv.registry import resolve
-from warpenv.report import Report, returns_report
+from warpenv.report import Report
 
 
 def test_text_that_a_spreadsheet_would_run_is_marked_as_text(tmp_path):
@@ -26,11 +26,14 @@ def test_a_name_that_resembles_a_number_is_printed_as_it_is():
 
 
 def test_no_name_of_a_metric_or_a_group_hides_another_column():
-    run = SimpleNamespace(
+    env = resolve("cartpole")
+    run = Evaluation(
+        env=env,
+        recording=None,
         lengths=np.array([4, 6]),
         returns={"g": np.array([[1.0], [3.0]]), "g_sd": np.full((2, 1), 9.0)},
         metrics={"policy": np.full(2, 7.0), "return_g": np.full(2, 8.0)},
     )
-    (row,) = returns_report(resolve("cartpole"), {"random": run}).rows
+    (row,) = env.report({"random": run}).rows
     assert (row["policy"], row["return_g"], row["return_g_sd"], row["length"]) == ("random", 2, 1, 5)
     assert (row["metric_policy"], row["metric_return_g"], row["group_return_g_sd"]) == (7, 8, 9)

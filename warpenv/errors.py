@@ -30,7 +30,7 @@ class OutOfMemoryError(DeviceError, MemoryError):
 
 
 class KernelError(WarpenvError, ValueError):
-    """A running kernel met a bad action, an empty mask or an index out of range."""
+    """A running kernel met a bad action, an empty mask, an index out of range or a division by zero."""
 
 
 def describe_invalid(error: "ValidationError", known: Iterable[str] = (), kind: str = "key") -> str:

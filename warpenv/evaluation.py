@@ -1,6 +1,6 @@
 """Playing one episode in every replica under a policy, and keeping the results."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from warpenv import registry
 from warpenv.declare.environment import Environment
 from warpenv.policies import PolicyFunction, find_policy
 from warpenv.recording import Recorder, Recording
+from warpenv.report import Report, Row, cell
 from warpenv.runtime.cores import share_cores
 from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.simulator import Simulator
@@ -29,6 +30,33 @@ class Evaluation:
     lengths: np.ndarray  # (envs,)
     metrics: dict[str, np.ndarray]  # (envs,)
     recording: Recording  # row t is the state after step t; a replica that has ended keeps its last state
+
+    @staticmethod
+    def compare(env: Environment, runs: "Mapping[str, Evaluation]") -> Report:
+        """The default report: for each policy, means over episodes of returns, the length and the metrics.
+
+        A return is a group's, per agent, and `_sd` is its spread. A column whose name is already taken gets
+        the prefix `metric_`, or `group_` for a return.
+        """
+        rows = [run._row(policy) for policy, run in runs.items()]
+        return Report(env, rows, rows)
+
+    def _row(self, policy: str) -> Row:
+        row: Row = {"policy": policy, "episodes": len(self.lengths)}
+        for group, returns in self.returns.items():
+            episodes = returns.mean(1, dtype=float)
+            _add_column(row, f"return_{group}", episodes.mean(), prefix="group_")
+            _add_column(row, f"return_{group}_sd", episodes.std(), prefix="group_")
+        row["length"] = cell(self.lengths.mean(dtype=float))
+        for name, totals in self.metrics.items():
+            _add_column(row, name, totals.mean(dtype=float), prefix="metric_")
+        return row
+
+
+def _add_column(row: Row, name: str, value: float | np.floating, prefix: str) -> None:
+    while name in row:
+        name = prefix + name
+    row[name] = cell(value)
 
 
 @torch.no_grad()

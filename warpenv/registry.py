@@ -82,7 +82,12 @@ def make(
 ) -> "Simulator":
     """A simulator of `num_envs` replicas: by default a YAML file's number, or one.
 
-    `debug` checks every index in the kernel. `stack` joins that many of the latest observations.
+    `env` is anything that `resolve` takes, and `settings` change its settings. `device` is auto, cpu or
+    cuda[:N]. `autoreset` is same_step, next_step or disabled. `stack` joins that many of the latest
+    observations. `debug` builds the kernel for a debugger, with every check.
+
+    Raises ValueError for a bad argument or setting, CompileError for bad rules, DeviceError for a device
+    that cannot be used, and OutOfMemoryError for a batch that cannot fit.
     """
     from warpenv.sim.simulator import Simulator
 

@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain, repeat
 from pathlib import Path
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from warpenv.declare.environment import Environment
-    from warpenv.evaluation import Evaluation
 
 FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -79,34 +78,9 @@ class Report:
         return lines
 
 
-def returns_report(env: "Environment", runs: Mapping[str, "Evaluation"]) -> Report:
-    """Means over episodes of each group's return per agent (`_sd`: its spread), the length and metrics.
-
-    A column whose name is already taken gets the prefix `metric_`, or `group_` for a group's return.
-    """
-    rows = []
-    for name, run in runs.items():
-        row: Row = {"policy": name, "episodes": len(run.lengths)}
-        for group, returns in run.returns.items():
-            episodes = returns.mean(1, dtype=float)
-            _add_column(row, f"return_{group}", episodes.mean(), prefix="group_")
-            _add_column(row, f"return_{group}_sd", episodes.std(), prefix="group_")
-        row["length"] = cell(run.lengths.mean(dtype=float))
-        for metric, totals in run.metrics.items():
-            _add_column(row, metric, totals.mean(dtype=float), prefix="metric_")
-        rows.append(row)
-    return Report(env, rows, rows)
-
-
 def cell(value: float | np.floating) -> float | None:
     """A number for a table: the seven digits that float32 holds, or None for what JSON cannot hold."""
     return float(f"{value:.7g}") if np.isfinite(value) else None
-
-
-def _add_column(row: Row, name: str, value: float | np.floating, prefix: str) -> None:
-    while name in row:
-        name = prefix + name
-    row[name] = cell(value)
 
 
 def _for_a_spreadsheet(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Bad actions, bad rules and bad declarations are refused by name."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -8,6 +9,8 @@ from tests.core.herd import Herd
 from tests.core.steps import assert_same, play
 from warpenv import Environment, Group, Spec, State
 from warpenv.errors import CompileError, KernelError
+from warpenv.evaluation import evaluate
+from warpenv.policies import random_policy
 from warpenv.schema import And, Continuous, Discrete
 
 RULES = """// line 1
@@ -119,8 +122,8 @@ def test_masks_are_always_checked(device):
 
 
 @pytest.mark.parametrize("index", [3, -1, 10**9])
-def test_debug_checks_every_index(device, index):
-    sim = warpenv.make(Faulty(index=index), 1, device, debug=True)
+def test_an_index_out_of_range_names_its_field(device, index):
+    sim = warpenv.make(Faulty(index=index), 1, device)
     sim.reset()
     raises_on_device(
         sim, f"<code>:4: index {index} is out of range for stock, whose axis has 3", lambda: play(sim, 1)
@@ -150,6 +153,10 @@ def declared(**changes):
         ({"fields": {"x": State(float, 2, pool=[1, 2])}}, "pool of 'x'"),
         ({"fields": {"x": float}}, "'x' must be of type Field"),
         ({"team_size": 48}, "team_size"),
+        ({"sizes": {"agents": 3}}, "'agents' would be both 2 agents and the size 3"),
+        ({"sizes": {"a b": 1, "a_b": 2}}, "both be called a_b"),
+        ({"fields": {"max_episode_steps": State(float)}}, "a setting of every environment"),
+        *(({"sizes": {name: 3}}, f"a size cannot be called {name!r}") for name in ("gamma", "min", "step")),
         (
             {"groups": {"a": Group(1, And({"b c": Continuous(1), "b_c": Continuous(1)}), Discrete(2))}},
             "both be called b_c",
@@ -174,3 +181,22 @@ def test_names_stay_text(device):
         sim.step({name: [[2]]})
         sim.check_errors()
     assert repr(name) in str(error.value)
+
+
+def test_fields_and_metrics_may_have_names_that_are_taken_elsewhere(device):
+    names = ["gamma", "index", "min", "View", "Agents", "int8_t", "version", "environment"]
+    writes = "".join(f"env.{name}[1] = {number};" for number, name in enumerate(names))
+    rules = f"""
+__device__ void reset(Env& env, Team& team) {{ team.once([&] {{ {writes} env.sinf_ = 9; }}); }}
+__device__ bool step(Env& env, Team& team) {{
+  team.once([&] {{ env.metrics.policy = env.metrics.episodes = env.metrics.return_agents = 77; }});
+  return true;
+}}
+__device__ void observe(Env&, Team&) {{}}"""
+    fields = {**{name: State(np.int8, 2) for name in names}, "sinf": State(int)}
+    metrics = ["policy", "episodes", "return_agents"]
+    sim = warpenv.make(declared(code=rules, fields=fields, metrics=metrics), 2, device)
+    (row,) = sim.env.report({"random": evaluate(sim, random_policy(sim))}).rows
+    assert [row[name] for name in metrics] == ["random", 2, 0]
+    assert [row[f"metric_{name}"] for name in metrics] == [77] * 3
+    assert [sim.data[name][0, 1] for name in names] == list(range(len(names))) and sim.data["sinf"][0] == 9

@@ -1,9 +1,11 @@
 """Settings that change while a simulator runs."""
 
 import gc
+import inspect
 import weakref
 from functools import cached_property
 
+import pydantic
 import pytest
 import torch
 from hypothesis import given
@@ -14,6 +16,10 @@ from tests.core.herd import Herd
 from tests.core.steps import assert_same, play
 from tests.schema.kernels import observing
 from warpenv import Environment, Group, Spec
+from warpenv.adapters.group import GroupVectorEnv
+from warpenv.adapters.pettingzoo import ParallelEnv
+from warpenv.adapters.single import SingleEnv
+from warpenv.adapters.vector import VectorEnv
 from warpenv.envs.covid.calibration import load_calibration
 from warpenv.schema import Continuous, Ranges
 
@@ -134,3 +140,72 @@ def test_a_dropped_simulator_frees_its_memory_at_once(device):
         assert data() is None
     finally:
         gc.enable()
+
+
+def test_a_write_through_a_view_takes_effect_whole(device):
+    sim = warpenv.make("tag_continuous", 2, device)
+    made = warpenv.make("tag_continuous", 2, device, min_turn=2.1, max_turn=3)
+    low, high = sim.data["min_turn"], sim.data["max_turn"]
+    low.fill_(2.1)  # above the old maximum, so only the pair is valid
+    high.fill_(3)
+    assert_same(sim.reset(seed=0), made.reset(seed=0))
+    assert sim.env == made.env
+    assert_same(constants(sim), constants(made))
+
+
+@pytest.mark.parametrize(
+    "call", [lambda sim: sim.observe(), lambda sim: sim.reset(), lambda sim: sim.snapshot()]
+)
+def test_a_bad_write_through_a_view_is_undone(device, call):
+    sim = warpenv.make("covid", device=device)
+    before = sim.reset(seed=0)
+    sim.data["subsidy_interval"].fill_(0)
+    with pytest.raises(ValueError, match="subsidy_interval=0: Input should be greater"):
+        call(sim)
+    assert sim.data["subsidy_interval"] == sim.env.subsidy_interval == 90
+    assert_same(sim.observe(), before)
+
+
+def saved_snapshot(sim, path):
+    sim.reset(seed=0)
+    sim.snapshot().save(path)
+    return warpenv.Snapshot.load(path)
+
+
+def test_a_snapshot_brings_the_settings_that_are_not_numbers(device, tmp_path):
+    early = warpenv.make("covid", 1, device, vaccine_delivery_start_date="2020-06-01", episode_length=99)
+    sim = warpenv.make("covid", 1, device)
+    sim.restore(saved_snapshot(early, tmp_path / "early"))
+    assert sim.env == early.env
+    for each in sim, early:
+        each.data["delivery_interval"] = 7
+    assert_same(constants(sim), constants(early))
+
+
+def test_a_snapshot_restores_after_its_calibration_has_moved(tmp_path):
+    old, new = tmp_path / "old.json", tmp_path / "new.json"
+    load_calibration(None, None).model_copy(update={"recovery_rate": 0.5}).save(old)
+    source = warpenv.make("covid", device="cpu", calibration=old)
+    source.data["mortality"] = 0.25
+    snapshot = saved_snapshot(source, tmp_path / "state")
+    old.rename(new)
+    sim = warpenv.make("covid", device="cpu", calibration=new)
+    sim.restore(snapshot)
+    assert sim.env.calibration == new and sim.data["mortality"] == 0.25
+
+    other = warpenv.make("covid", device="cpu")
+    before, env = constants(other), other.env
+    with pytest.raises(ValueError, match=r"the snapshot's calibration cannot be restored.*old\.json"):
+        other.restore(snapshot)
+    assert_same(constants(other), before)
+    assert other.env is env
+
+
+@pytest.mark.parametrize("function", [warpenv.make, VectorEnv, SingleEnv, GroupVectorEnv, ParallelEnv])
+def test_a_setting_cannot_be_named_like_an_argument(function):
+    _, *named = (
+        name for name, each in inspect.signature(function).parameters.items() if each.kind != each.VAR_KEYWORD
+    )
+    for name in named:
+        with pytest.raises(ValueError, match=f"a setting cannot be called {name!r}"):
+            pydantic.create_model("Poker", __base__=Herd, **{name: (int, 5)})

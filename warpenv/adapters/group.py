@@ -14,7 +14,8 @@ from warpenv.policies import find_policy
 from warpenv.registry import EnvironmentLike
 from warpenv.runtime import seeding
 from warpenv.sim.inputs import ActionDict
-from warpenv.sim.step import Step, builder
+from warpenv.sim.step import Step
+from warpenv.sim.trees import builder
 
 GroupPolicy = Callable[[Step], Any]  # gives one group's actions, as `Simulator.step` takes them
 

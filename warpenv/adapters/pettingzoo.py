@@ -17,7 +17,7 @@ from warpenv.adapters.transfer import Selection, Shape, open_transfer, unbatch
 from warpenv.errors import WarpenvError
 from warpenv.registry import EnvironmentLike, make, resolve
 from warpenv.schema import Actions
-from warpenv.sim.step import builder
+from warpenv.sim.trees import builder
 
 _REBUILT = ("sim", "_transfer", "_build")  # the attributes that a copy makes anew
 

@@ -13,7 +13,8 @@ from warpenv.runtime import memory
 from warpenv.runtime.layout import Leaf
 from warpenv.sim.inputs import checked_actions
 from warpenv.sim.simulator import Simulator
-from warpenv.sim.step import Step, builder
+from warpenv.sim.step import Step
+from warpenv.sim.trees import builder
 
 Shape = tuple[int, ...]
 

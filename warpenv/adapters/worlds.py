@@ -12,7 +12,7 @@ from warpenv.adapters import spaces
 from warpenv.adapters.transfer import Selection, Shape, open_transfer, to_numpy
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
-from warpenv.sim.step import builder
+from warpenv.sim.trees import builder
 
 _STATE_INFO = ("action_mask", "alive", "global_state")  # the rest of an info describes a step
 _STEP_INFO = ("rewards", "illegal", "agent_terminated", "metrics")

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -13,14 +13,16 @@ from warpenv.declare.spec import Constant, Spec
 from warpenv.errors import describe_invalid
 from warpenv.files import CUDA_SRC
 
-if TYPE_CHECKING:
-    from warpenv.evaluation import Evaluation
-    from warpenv.policies import FixedPolicy
-    from warpenv.report import Report
-
 _T = TypeVar("_T")
 _COMPILED = "compiled"
 INT_MAX = 2**31 - 1
+# Settings are given as keywords beside these, so one of the same name could never be set.
+_ARGUMENTS = {
+    **dict.fromkeys(("num_envs", "device", "autoreset", "debug", "stack"), "warpenv.make"),
+    **dict.fromkeys(
+        ("autoreset_mode", "render_mode", "tensors", "group", "others", "keep_dead"), "the adapters"
+    ),
+}
 
 Compiled = Annotated[_T, _COMPILED]  # an int or bool setting that is a compile-time constant of the kernel
 Size = Annotated[int, Field(ge=1), _COMPILED]  # a positive one, which can name a field's dimension
@@ -45,24 +47,38 @@ class Environment(BaseModel):
             reasons = describe_invalid(error, type(self).model_fields, "setting")
             raise ValueError(f"{type(self).__name__}: {reasons}") from None
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        super().__pydantic_init_subclass__(**keywords)
+        for name in cls.model_fields:
+            if name in _ARGUMENTS:
+                raise ValueError(
+                    f"{cls.__name__}: a setting cannot be called {name!r}, which is an argument of "
+                    f"{_ARGUMENTS[name]}; rename it"
+                )
+
     def declare(self) -> Spec:
+        """The groups, fields and rules that follow from these settings. Every environment defines it."""
         raise NotImplementedError(f"{type(self).__name__} must define declare(), which returns a Spec")
 
     def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
         """Draw one replica's fields as (height, width, 3) bytes."""
         raise NotImplementedError(f"{type(self).__name__} defines no render()")
 
-    def fixed_policies(self, data: Path | None = None) -> Mapping[str, "FixedPolicy"]:
-        """Policies that `warpenv eval --policy` can name. `data` is its `--data`."""
+    def fixed_policies(self, data: Path | None = None) -> Mapping[str, Any]:
+        """Each `warpenv.policies.FixedPolicy` that `eval --policy` can name. `data` is its `--data`."""
         return {}
 
-    def report(self, runs: Mapping[str, "Evaluation"], data: Path | None = None) -> "Report":
-        """Compare policies, given each one's evaluation by name."""
-        from warpenv.report import returns_report
+    def report(self, runs: Mapping[str, Any], data: Path | None = None) -> Any:
+        """A `warpenv.report.Report` that compares policies, given each one's `Evaluation` by name.
 
+        By default it is the table of returns that evaluations themselves make. `data` is `--data`.
+        """
         if data is not None:
             raise ValueError(f"{type(self).__name__} has no use for reference data, and was given {data}")
-        return returns_report(self, runs)
+        if not runs:
+            raise ValueError("a report needs at least one evaluation")
+        return next(iter(runs.values())).compare(self, runs)
 
     def full_spec(self) -> Spec:
         """The declaration, with the settings as sizes and constants, and its source found."""
@@ -70,28 +86,38 @@ class Environment(BaseModel):
         if not isinstance(spec, Spec):
             raise ValueError(f"{type(self).__name__}.declare() must return a Spec, got {spec!r}")
         sizes, fields = dict(spec.sizes), dict(spec.fields)
+        if "max_episode_steps" in {*sizes, *fields}:
+            raise ValueError("max_episode_steps is a setting of every environment: give it a default instead")
         settings = {name: getattr(self, name) for name in type(self).model_fields}
-        for name, value in {**settings, "max_episode_steps": self.max_episode_steps or INT_MAX}.items():
-            if name in sizes or name in fields or not isinstance(value, int | float):
+        settings["max_episode_steps"] = self.max_episode_steps or INT_MAX
+        for name, value in settings.items():
+            is_declared = name in sizes or name in fields  # as when a setting is a Parameter's first value
+            if is_declared or not isinstance(value, int | float):
                 continue
             if _COMPILED in type(self).model_fields[name].metadata:
                 sizes[name] = value  # type: ignore[assignment]  # Spec refuses a float
             else:
-                fields[name] = Constant(
-                    next(t for t in (bool, int, float) if isinstance(value, t)), value=value
-                )
-        return replace(spec, sizes=sizes, fields=fields, source=spec.source and self._find(Path(spec.source)))
+                fields[name] = Constant(_number_type(value), value=value)
+        source = None if spec.source is None else self._find(Path(spec.source))
+        return replace(spec, sizes=sizes, fields=fields, source=source)
 
     def _find(self, source: Path) -> Path:
         """A relative path is sought beside the class, beside its bases, then among the shipped kernels."""
-        classes = [
-            cls for cls in type(self).__mro__ if issubclass(cls, Environment) and cls is not Environment
-        ]
-        modules = [getattr(inspect.getmodule(cls), "__file__", None) for cls in classes]
-        folders = [*(Path(module).parent if module else Path.cwd() for module in modules), CUDA_SRC]
-        return next(
-            (folder / source for folder in folders if (folder / source).is_file()), folders[0] / source
-        )
+        folders = []
+        for cls in type(self).__mro__:
+            if issubclass(cls, Environment) and cls is not Environment:
+                file = getattr(inspect.getmodule(cls), "__file__", None)
+                folders.append(Path(file).parent if file else Path.cwd())
+        for folder in [*folders, CUDA_SRC]:
+            if (folder / source).is_file():
+                return folder / source
+        return folders[0] / source  # for the message that it is missing
+
+
+def _number_type(value: float) -> type:
+    if isinstance(value, bool):
+        return bool
+    return int if isinstance(value, int) else float
 
 
 def with_settings(env: Environment, /, **settings: Any) -> Environment:

@@ -127,6 +127,12 @@ class Spec:
             for name, entry in entries.items():
                 if not isinstance(entry, kind):
                     raise ValueError(f"{name!r} must be of type {kind.__name__}, got {entry!r}")
+        for name, size in self.sizes.items():
+            agents = self.groups[name].size if name in self.groups else self.num_agents
+            if name in (*self.groups, "everyone") and size != agents:
+                raise ValueError(
+                    f"as a dimension, {name!r} would be both {agents} agents and the size {size}"
+                )
         if isinstance(self.metrics, str) or {"return", "length"} & set(self.metrics):
             raise ValueError(f"metrics is a list of names other than return and length, got {self.metrics!r}")
         if self.world_reward not in ("sum", "mean"):

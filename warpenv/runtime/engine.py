@@ -6,15 +6,18 @@ import numpy as np
 import torch
 
 from warpenv.declare.spec import Spec
+from warpenv.errors import CompileError
 from warpenv.runtime import memory
 from warpenv.runtime.backends import devices
-from warpenv.runtime.codegen import source
+from warpenv.runtime.codegen import header, source
 from warpenv.runtime.data import DataManager, data_bytes
 from warpenv.runtime.faults import Faults
 from warpenv.runtime.layout import Layout, nbytes
 
 
 class Engine:
+    """The kernel, its data and its record of faults. `run` and `sample` take packed arguments."""
+
     def __init__(self, spec: Spec, num_envs: int, device: torch.device, stack: int, debug: bool) -> None:
         kernel_type = devices.kernel_type(device)
         self.layout = layout = Layout(spec, kernel_type.target, stack)
@@ -25,7 +28,15 @@ class Engine:
             self.data = DataManager(layout, num_envs, device)
         self.faults = Faults(device)
         self._alarm = self.faults.alarm
-        self.kernel = kernel_type(layout, source.assemble(layout, debug), debug, device, num_envs)
+        try:
+            self.kernel = kernel_type(layout, source.assemble(layout, debug), debug, device, num_envs)
+        except CompileError as error:
+            if size := header.size_at_fault(str(error)):
+                raise ValueError(
+                    f"a size cannot be called {size!r}: it becomes a constant in the kernel, where C or "
+                    "warpenv already has that name; rename it"
+                ) from error
+            raise
         addresses = [tensor.data_ptr() for tensor in (self.faults.record, *self.data.tensors.values())]
         self._table = np.array([num_envs, self.data.pitch, *addresses], np.uint64).tobytes()
         self.pack_outputs = struct.Struct(f"{len(layout.outputs)}Q").pack  # addresses, in the layout's order

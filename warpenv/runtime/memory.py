@@ -34,6 +34,18 @@ def zeros(shape: Sequence[int], dtype: np.dtype, device: torch.device) -> torch.
         return torch.zeros(tuple(shape), dtype=torch_dtype(dtype), device=device)
 
 
+def is_backed(tensor: torch.Tensor) -> bool:
+    """Whether a contiguous tensor's storage, which can be resized under it, still holds all of it."""
+    end = (tensor.storage_offset() + tensor.numel()) * tensor.element_size()
+    return not tensor.numel() or end <= tensor.untyped_storage().nbytes()
+
+
+def starts_within(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """Whether `tensor` begins inside the memory of `other`'s storage."""
+    storage = other.untyped_storage()
+    return 0 <= tensor.data_ptr() - storage.data_ptr() < storage.nbytes()
+
+
 def free_bytes(device: torch.device) -> int:
     if device.type == "cpu":
         return psutil.virtual_memory().available
@@ -63,13 +75,20 @@ class _Bundle:
         self.owners = [array.base for array in self.arrays]
         self.addresses = [array.ctypes.data for array in self.arrays]
         self.unheld = list(map(getrefcount, self.owners))
-        self.packed: bytes | None = None  # the user's, to keep with these addresses
+        self.packed: bytes | None = (
+            None  # the kernel's argument for these addresses, once the caller has made it
+        )
 
     def replace_held(self) -> None:
-        for i, count in enumerate(list(map(getrefcount, self.owners))):
+        """Leave the arrays that somebody holds to them, and take new ones."""
+        counts = list(map(getrefcount, self.owners))
+        for i, count in enumerate(counts):
             if count != self.unheld[i]:
                 self.arrays[i] = host_zeros(self.arrays[i].shape, self.arrays[i].dtype)
-                self.owners[i], self.addresses[i] = self.arrays[i].base, self.arrays[i].ctypes.data
+                self.owners[i] = self.arrays[i].base
+        self.addresses = [
+            array.ctypes.data for array in self.arrays
+        ]  # a new list: the old one may be held too
         self.packed = None
 
 

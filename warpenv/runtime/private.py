@@ -1,7 +1,7 @@
 """Every call into the private parts of torch and pycuda, each of which a release of theirs may remove.
 
-A private call is used only where the public one costs a good part of a small step. Where it is absent,
-the public one stands in.
+A private call is used only where there is no public one, or where that costs a good part of a small step.
+Each has a stand-in for where it is absent.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,18 @@ increment_version = getattr(torch._C, "_increment_version", torch.autograd.graph
 # The handle of a device's current stream, and the current device, as Triton finds them.
 current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _public_current_stream)
 current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+
+
+def count_of_writes(tensor: torch.Tensor) -> int:
+    """A number that rises when torch writes to `tensor` or a view of it. 0 where torch keeps none."""
+    return getattr(tensor, "_version", 0)
+
+
+def is_sole_holder(tensor: torch.Tensor) -> bool:
+    """Whether no other tensor shares the storage of `tensor`. False where torch no longer says."""
+    use_count = getattr(torch._C, "_storage_Use_Count", None)
+    storage = tensor.untyped_storage()  # this object is a holder too
+    return use_count is not None and use_count(storage._cdata) <= 2
 
 
 def packed_launcher(function: Any) -> Callable[[tuple[int], tuple[int], bytes, int, Any], None]:

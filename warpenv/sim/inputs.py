@@ -12,7 +12,7 @@ from warpenv.runtime import memory
 from warpenv.runtime.engine import Engine
 from warpenv.runtime.layout import Leaf
 from warpenv.runtime.protocol import CallFlag
-from warpenv.sim.step import builder, nest
+from warpenv.sim.trees import builder, nest
 
 ActionDict = dict[str, Any]  # by group: a tensor, or {"discrete": …, "continuous": …}
 
@@ -62,9 +62,15 @@ class ActionPacker:
             (slot, torch.Size((num_envs, *leaf.shape)), _readable_types(leaf, slot))
             for slot, leaf in enumerate(self.leaves)
         ]
+        specs = [((num_envs, *leaf.shape), leaf.dtype) for leaf in self.leaves]
+        self._pool = memory.HostPool(specs) if device.type == "cpu" else None
 
     def empty(self) -> ActionDict:
         """New actions of the right shapes and types, whose values are undefined."""
+        if (
+            self._pool
+        ):  # its memory outlives a move by another thread, as a queue makes, while a kernel reads it
+            return self._build([torch.from_numpy(array.view()) for array in self._pool.take().arrays])
         tensors = [
             torch.empty(shape, dtype=memory.torch_dtype(self.leaves[slot].dtype), device=self._device)
             for slot, shape, _ in self._expected

@@ -1,11 +1,14 @@
 """The settings of a running simulator, and what has to change with one of them."""
 
+import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from pydantic_core import PydanticSerializationError
 
 from warpenv.declare.environment import INT_MAX, Environment, with_settings
 from warpenv.runtime.codegen import header
@@ -15,55 +18,119 @@ from warpenv.schema import checks
 
 
 class Settings:
-    """Keeps `env` and the device's constants in step. It holds no tensor, so it keeps no memory alive."""
+    """Keeps `env` and the device's constants in step. It holds no tensor, so it keeps no memory alive.
+
+    `numbers` names the settings that the kernel reads. The others reach it only through `declare()`.
+    """
 
     def __init__(self, env: Environment, layout: Layout) -> None:
         self.env, self._target, self._stack = env, layout.tiling.target, layout.stack
-        self.names = [
+        self.numbers = [
             array.name
             for array in layout.data
             if array.name in type(env).model_fields and array.kind == "constant" and not array.shape
         ]
+        self._others = [
+            name for name in type(env).model_fields if name not in (*self.numbers, *layout.env.sizes)
+        ]
+        self._digest = _digest_of_constants(layout)
 
-    def change(self, data: DataManager, name: str, value: Any) -> None:
-        """Set `name`, and each constant or pool that `declare()` derives from it. All change, or none."""
-        value = checks.plain(value)
-        # Both are declared now, so that a file edited since `make` does not pass for the setting's effect.
-        before = self._layout(with_settings(self.env, **{name: getattr(self.env, name)}))
-        old = {array.name: array.value for array in before.data}
+    def change(self, data: DataManager, changes: Mapping[str, Any]) -> None:
+        """Set these settings, and each constant or pool that `declare()` derives from them: all, or none."""
+        values = {name: _as_setting(name, value) for name, value in changes.items()}
         try:
-            env = with_settings(self.env, **{name: value})
-            after = self._layout(env)
-            if _compiled(after) != _compiled(before):
-                raise ValueError(f"{name}={value!r} changes the compiled kernel: make a new simulator")
+            # Both are declared now, so that a file edited since `make` does not pass for a setting's effect.
+            before = self._layout(with_settings(self.env))
+            env = with_settings(self.env, **values)
+            after = self._same_kernel_as(before, env, values)
+            old, new = _constants(before), _constants(after)
             data.assign(
-                {
-                    array.name: array.value
-                    for array in after.data
-                    if array.kind == "constant"
-                    and (array.name == name or not _same(array.value, old[array.name]))
-                }
+                {name: new[name] for name in new if name in values or not _same(new[name], old[name])}
             )
-        except ValueError:
-            data.assign({name: old[name]})  # `data[name] -= 1` has already written through the view
+        except Exception:  # a write through a view has already happened
+            data.assign({name: _as_number(getattr(self.env, name)) for name in values})
             raise
-        self.env = env
+        self.env, self._digest = env, _digest_of_constants(after)
 
-    def adopt(self, data: DataManager, incoming: Mapping[str, torch.Tensor]) -> None:
-        """Note the settings of a snapshot that is about to replace `data`. It brings its own constants."""
-        changes: dict[str, Any] = {
-            # By way of its shortest text, so that a float32 0.1 comes back as 0.1.
-            name: float(str(new.numpy())) if new.is_floating_point() else new.item()
-            for name in self.names
-            if (new := incoming[name].cpu()).item() != data[name].item()
+    def record(self) -> dict[str, Any]:
+        """What a snapshot keeps, as JSON's types, beside the numbers that are among its tensors."""
+        others: dict[str, Any] = {}
+        for name in self._others:
+            with suppress(PydanticSerializationError):  # such as a function: it stays as the simulator has it
+                others |= self.env.model_dump(mode="json", include={name}, warnings=False)
+        return {"others": others, "digest": self._digest}
+
+    def restore(self, record: Mapping[str, Any] | None, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Take the settings of a snapshot, which brings its own constants. A ValueError changes nothing."""
+        changed = {
+            name: _as_setting(name, tensors[name])
+            for name in self.numbers
+            if tensors[name] != torch.tensor(_as_number(getattr(self.env, name)), dtype=tensors[name].dtype)
         }
-        if changes.get("max_episode_steps") == INT_MAX:
-            changes["max_episode_steps"] = None
-        if changes:
-            self.env = self.env.model_copy(update=changes)
+        env = _unvalidated_copy(self.env, changed) if changed else self.env
+        if record is None:
+            self.env = env
+            return
+        ours = self.record()["others"]
+        others = {name: value for name, value in record["others"].items() if ours.get(name, value) != value}
+        if others:
+            before = self._layout(env)
+            if (
+                _digest_of_constants(before) != record["digest"]
+            ):  # else they are as good: a file has moved, say
+                try:
+                    env = with_settings(env, **others)
+                    self._same_kernel_as(before, env, others)
+                except (ValueError, OSError) as error:
+                    raise ValueError(
+                        f"the snapshot's {', '.join(others)} cannot be restored: {error}"
+                    ) from error
+        self.env, self._digest = env, record["digest"]
 
     def _layout(self, env: Environment) -> Layout:
         return Layout(env.full_spec(), self._target, self._stack)
+
+    def _same_kernel_as(self, before: Layout, env: Environment, changes: Mapping[str, Any]) -> Layout:
+        """The layout of `env`, unless the `changes` that led to it need another kernel."""
+        after = self._layout(env)
+        if _compiled(after) != _compiled(before):
+            told = ", ".join(f"{name}={value!r}" for name, value in changes.items())
+            raise ValueError(f"{told} changes the compiled kernel: make a new simulator")
+        return after
+
+
+def _as_setting(name: str, value: Any) -> Any:
+    """A value as Python has it, from one that the device holds."""
+    if isinstance(value, torch.Tensor) and value.dtype == torch.float32 and not value.ndim:
+        return float(str(value.detach().cpu().numpy()))  # by its shortest text, so that 0.1 comes back as 0.1
+    value = checks.plain(value)
+    return None if name == "max_episode_steps" and value == INT_MAX else value
+
+
+def _as_number(setting: Any) -> Any:
+    return INT_MAX if setting is None else setting  # no time limit
+
+
+def _unvalidated_copy(env: Environment, changes: Mapping[str, Any]) -> Environment:
+    """Validators may read files that are gone by now, and a snapshot's numbers have passed them once."""
+    copy = env.model_copy(update=changes)
+    for cached in vars(copy).keys() - type(env).model_fields.keys():
+        del vars(copy)[cached]
+    return copy
+
+
+def _constants(layout: Layout) -> dict[str, Any]:
+    return {array.name: array.value for array in layout.data if array.kind == "constant"}
+
+
+def _digest_of_constants(layout: Layout) -> str:
+    """Equal for two environments whose settings come to the same constants."""
+    digest = hashlib.sha256()
+    with np.errstate(all="ignore"):
+        for array in layout.data:
+            if array.kind == "constant":
+                digest.update(np.asarray(array.value).astype(array.dtype).tobytes())
+    return digest.hexdigest()
 
 
 def _same(a: Any, b: Any) -> bool:

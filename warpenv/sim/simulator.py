@@ -11,16 +11,17 @@ from numpy.typing import ArrayLike
 
 from warpenv.declare.environment import Environment
 from warpenv.errors import WarpenvError
-from warpenv.runtime import seeding
+from warpenv.runtime import private, seeding
 from warpenv.runtime.backends import devices
 from warpenv.runtime.data import DataManager
 from warpenv.runtime.engine import Engine
 from warpenv.runtime.layout import Layout
 from warpenv.runtime.protocol import CallFlag
 from warpenv.sim.inputs import ActionDict, ActionPacker
+from warpenv.sim.outputs import Outputs
 from warpenv.sim.settings import Settings
 from warpenv.sim.snapshot import FORMAT_VERSION, Snapshot
-from warpenv.sim.step import Outputs, RolloutStorage, Step
+from warpenv.sim.step import RolloutStorage, Step
 
 Autoreset = Literal["same_step", "next_step", "disabled"]
 _MODE_FLAGS = {
@@ -29,6 +30,7 @@ _MODE_FLAGS = {
     "disabled": CallFlag(0),
 }
 _SAVED = ("state", "parameter", "constant", "random")
+_STEP, _SAMPLE = int(CallFlag.STEP), int(CallFlag.SAMPLE)  # plain ints: an IntFlag's `|` costs a microsecond
 
 
 def _count(value: Any, name: str) -> int:
@@ -38,7 +40,12 @@ def _count(value: Any, name: str) -> int:
 
 
 class Simulator:
-    """Made by `warpenv.make`. Calls return new tensors, or overwrite the Step given as `out`."""
+    """A batch of `num_envs` replicas of one environment on `device`, made by `warpenv.make`.
+
+    Calls return new tensors, or overwrite the Step given as `out`. `groups` has each group as a policy sees
+    it, `spec` the declaration, and `data` the fields. Every call raises WarpenvError after `close`, and
+    KernelError for a fault in the rules; on a GPU that may be an earlier call's.
+    """
 
     def __init__(
         self,
@@ -55,14 +62,14 @@ class Simulator:
         self.num_envs, self.device = _count(num_envs, "num_envs"), devices.resolve(device)
         self.autoreset, self.stack = autoreset, stack
         self._engine: Engine | None = Engine(self.spec, self.num_envs, self.device, stack, debug)
-        self._settings = Settings(env, self.engine.layout)
-        self.data.setters = dict.fromkeys(self._settings.names, self._settings.change)
+        self._settings = Settings(env, self._open_engine().layout)
+        self.data.guard_settings(frozenset(self._settings.numbers), self._settings.change)
         self.groups = {name: group.stacked(stack) for name, group in self.spec.groups.items()}
         self.global_state = self.spec.global_state
-        self.inputs = ActionPacker(self.engine, self.num_envs, self.device)
-        self.outputs = Outputs(self.engine, self.num_envs, self.device, autoreset == "same_step")
-        self.flags = int(_MODE_FLAGS[autoreset])  # of every call
-        self.new_flags = int(CallFlag.CLEAR_FINAL) if autoreset == "same_step" else 0
+        self.inputs = ActionPacker(self._open_engine(), self.num_envs, self.device)
+        self.outputs = Outputs(self._open_engine(), self.num_envs, self.device, autoreset == "same_step")
+        self._flags = int(_MODE_FLAGS[autoreset])  # of every call
+        self._new_flags = int(CallFlag.CLEAR_FINAL) if autoreset == "same_step" else 0  # of one without `out`
         self._started = False
         self._seed(seeding.entropy(), None, 0)
 
@@ -80,19 +87,14 @@ class Simulator:
         return self._settings.env
 
     @property
-    def engine(self) -> Engine:
-        if self._engine is None:
-            raise WarpenvError("the simulator is closed")
-        return self._engine
-
-    @property
     def data(self) -> DataManager:
-        return self.engine.data
+        """Writable views of the fields and numeric settings, by name. Assign to a name to copy into it."""
+        return self._open_engine().data
 
     @property
     def layout(self) -> Layout:
         """Every array of this simulator: its data, its outputs and its inputs."""
-        return self.engine.layout
+        return self._open_engine().layout
 
     @property
     def ended(self) -> torch.Tensor:
@@ -106,22 +108,22 @@ class Simulator:
 
     def require_episode(self) -> None:
         """Raise WarpenvError if the simulator is closed, or has not been reset yet."""
-        self.running_engine()
+        self._running_engine()
 
     def pack_step(self, actions: Sequence[np.ndarray]) -> bytes:
         """The `call` of `step_packed`, for an array of the type and size of each of `inputs.leaves`.
 
         The caller keeps the arrays alive, and writes each step's actions into them. For a CPU only.
         """
-        flags = self.flags | self.new_flags | CallFlag.STEP
+        flags = self._flags | self._new_flags | CallFlag.STEP
         for slot, array in enumerate(actions):
             if array.dtype == np.int64:
                 flags |= CallFlag.FIRST_WIDE << slot
-        return self.engine.pack_call(flags, *(array.ctypes.data for array in actions))
+        return self._open_engine().pack_call(flags, *(array.ctypes.data for array in actions))
 
     def step_packed(self, outputs: bytes, call: bytes) -> None:
         """Step with no torch call, for adapters: the arguments come from `outputs.pack` and `pack_step`."""
-        self.running_engine().run(outputs, call)
+        self._running_engine().run(outputs, call)
 
     @contextmanager
     def diagnosing(
@@ -132,23 +134,17 @@ class Simulator:
         `reverse_items` runs the items of each phase last to first. `mark_unwritten` starts each observation
         at −0.0. `kernel` runs in place of the simulator's own.
         """
-        engine = self.engine
-        usual = self.flags, engine.kernel
+        engine = self._open_engine()
+        usual = self._flags, engine.kernel
         if reverse_items:
-            self.flags |= int(CallFlag.REVERSED)
+            self._flags |= int(CallFlag.REVERSED)
         if mark_unwritten:
-            self.flags |= int(CallFlag.MARKED)
+            self._flags |= int(CallFlag.MARKED)
         engine.kernel = kernel or engine.kernel
         try:
             yield
         finally:
-            self.flags, engine.kernel = usual
-
-    def running_engine(self) -> Engine:
-        engine = self.engine
-        if not self._started:
-            raise WarpenvError("the simulator has no episode yet: call reset() first")
-        return engine
+            self._flags, engine.kernel = usual
 
     def reset(
         self,
@@ -160,63 +156,73 @@ class Simulator:
         """Start new episodes, in the replicas where `mask` is true or in all.
 
         An int seed keys replica i on (seed, first_replica + i). A list has a seed, or None, for each
-        replica. Without a seed the random streams go on.
+        replica. Without a seed the random streams go on. `mask` is bool (envs,).
         """
-        engine = self.engine if mask is None else self.running_engine()
+        engine = self._running_engine(needs_episode=mask is not None)
         chosen = None if mask is None else self._replica_mask(mask)
         if out is not None:
-            self.outputs.claim(out)  # refuse a bad one before the seeds change
+            self.outputs.binding_of(out)  # refuse a bad one before the seeds change
         if seed is not None:
             self._seed(seed, chosen, first_replica)
         self._started = True
-        return self._run_plain(engine, CallFlag.RESET, out, 0 if chosen is None else chosen.data_ptr())
+        return self._run_without_actions(engine, CallFlag.RESET, out, chosen)
 
     def step(self, actions: ActionDict | torch.Tensor, out: Step | None = None) -> Step:
-        engine = (self._started and self._engine) or self.running_engine()
+        """Play one step in every replica.
+
+        `actions` has an entry for each group; a lone group's needs no dict. One discrete branch is integers
+        (envs, agents), several are (envs, agents, branches), and ranges are floats (envs, agents, values).
+        A group with both has a dict of "discrete" and "continuous".
+
+        Raises ValueError for a wrong shape or type, KernelError for an action that is out of range or not
+        finite, and WarpenvError before the first reset.
+        """
+        self._running_engine()
+        # `_read` keeps converted actions alive until the kernel is launched.
         if out is None:
-            call, _alive = self.inputs.pack(actions, self.flags | self.new_flags | _STEP)
-            out = self.outputs.new()
-        else:
-            call, _alive = self.inputs.pack(actions, self.flags | _STEP)
-        engine.run(self.outputs.claim(out), call)
+            call, _read = self.inputs.pack(actions, self._flags | self._new_flags | _STEP)
+            return self.outputs.write_new(call)
+        call, _read = self.inputs.pack(actions, self._flags | _STEP)
+        self.outputs.write_over(out, call)
         return out
 
     def observe(self, out: Step | None = None) -> Step:
         """Observations and masks of the state as it is now, with zero rewards and no flag raised."""
-        return self._run_plain(self.running_engine(), CallFlag(0), out)
+        return self._run_without_actions(self._running_engine(), CallFlag(0), out)
 
     def sample_actions(self, out: ActionDict | None = None) -> ActionDict:
-        """Uniformly random legal actions, drawn on the device."""
-        engine = self.running_engine()
+        """Uniformly random legal actions, drawn on the device, in the form that `step` takes."""
+        engine = self._running_engine()
         actions = self.inputs.empty() if out is None else out
         call, tensors = self.inputs.pack(actions, _SAMPLE, convert=False)
-        torch.autograd.graph.increment_version(tensors)
+        private.increment_version(tensors)
         engine.sample(call)
         return actions
 
     def rollout_storage(self, steps: int) -> RolloutStorage:
         """Time-major tensors of `steps + 1` rows: one for the state to start from, and one for each step."""
-        self.engine  # noqa: B018  (refuses once closed)
+        self._open_engine()
         return self.outputs.rollout(_count(steps, "steps"))
 
     def check_errors(self) -> None:
         """Wait for the device, and raise any fault that a kernel has recorded."""
-        self.engine.faults.check()
+        self._open_engine().faults.check()
 
     def snapshot(self) -> Snapshot:
-        self.running_engine().faults.check()
+        """A copy on the host of all fields, settings and random state."""
+        self._running_engine().faults.check()
         saved = self.data.of_kind(*_SAVED)
-        return Snapshot(
-            {name: torch.empty(x.shape, dtype=x.dtype).copy_(x) for name, x in saved.items()}, self._layout()
-        )
+        copies = {name: torch.empty(x.shape, dtype=x.dtype).copy_(x) for name, x in saved.items()}
+        return Snapshot(copies, self._snapshot_layout() | {"settings": self._settings.record()})
 
     def restore(self, snapshot: Snapshot) -> None:
-        """Go back to a snapshot, its numeric settings included. `observe()` then gives its observations."""
-        saved = self.data.of_kind(*_SAVED)
-        snapshot.check_fits(self._layout(), saved)
-        self._settings.adopt(self.data, snapshot.tensors)
-        for name, tensor in saved.items():
-            tensor.copy_(snapshot.tensors[name])
+        """Go back to a snapshot, its settings included. `observe()` then gives its observations.
+
+        Raises ValueError, and changes nothing, if the snapshot does not fit this simulator.
+        """
+        snapshot.check_fits(self._snapshot_layout(), self.data.of_kind(*_SAVED))
+        self._settings.restore(snapshot.layout.get("settings"), snapshot.tensors)
+        self.data.assign(snapshot.tensors)
         self._started = True
 
     def copy_replica(
@@ -227,21 +233,27 @@ class Simulator:
         parameters: bool = False,
         random_state: bool = False,
     ) -> None:
-        """Give the `targets` (indices or a mask; by default all replicas) the state of replica `source`."""
-        self.running_engine()
+        """Give the `targets` (indices or a mask; by default all replicas) the state of replica `source`.
+
+        They keep their own parameters and random streams, unless told to take those too.
+        """
+        self._running_engine()
         source = int(self._replica_indices(operator.index(source))[0])
         chosen = slice(None) if targets is None else self._replica_indices(targets)
-        kinds = ["state", *["parameter"] * parameters, *["random"] * random_state]
+        kinds = ["state"]
+        if parameters:
+            kinds.append("parameter")
+        if random_state:
+            kinds.append("random")
         for tensor in self.data.of_kind(*kinds).values():
             tensor[chosen] = tensor[source].clone()
 
     def render(self, replica: int = 0) -> np.ndarray:
         """One replica as (height, width, 3) bytes."""
-        data, index = self.running_engine().data, int(self._replica_indices(replica)[0])
+        data, index = self._running_engine().data, int(self._replica_indices(replica)[0])
         shared = data.of_kind("constant")
-        return self.env.render(
-            {name: (x if name in shared else x[index]).cpu().numpy() for name, x in data.items()}
-        )
+        fields = {name: data.tensors[name] if name in shared else data.tensors[name][index] for name in data}
+        return self.env.render({name: tensor.cpu().numpy() for name, tensor in fields.items()})
 
     def close(self) -> None:
         """Free the memory, and raise any fault that is still unreported. Tensors handed out stay valid."""
@@ -256,22 +268,40 @@ class Simulator:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _run_plain(self, engine: Engine, flags: int, out: Step | None, first_input: int = 0) -> Step:
+    def _open_engine(self) -> Engine:
+        if self._engine is None:
+            raise WarpenvError("the simulator is closed")
+        return self._engine
+
+    def _running_engine(self, needs_episode: bool = True) -> Engine:
+        """The engine, once whatever was done to the views of `data` has taken effect."""
+        engine = self._open_engine()
+        if needs_episode and not self._started:
+            raise WarpenvError("the simulator has no episode yet: call reset() first")
+        engine.data.settle()
+        return engine
+
+    def _run_without_actions(
+        self, engine: Engine, flags: int, out: Step | None, replicas: torch.Tensor | None = None
+    ) -> Step:
+        inputs = [0] * len(self.inputs.leaves)
+        if replicas is not None:
+            inputs[0] = replicas.data_ptr()
         if out is None:
-            out, flags = self.outputs.new(), flags | self.new_flags
-        unused = [0] * (len(self.inputs.leaves) - 1)
-        engine.run(self.outputs.claim(out), engine.pack_call(self.flags | flags, first_input, *unused))
+            return self.outputs.write_new(engine.pack_call(self._flags | self._new_flags | flags, *inputs))
+        self.outputs.write_over(out, engine.pack_call(self._flags | flags, *inputs))
         return out
 
     def _seed(self, seed: seeding.Seed, chosen: torch.Tensor | None, first_replica: int) -> None:
         seed = seed.tolist() if isinstance(seed, torch.Tensor) else seed
-        keys, given = (
-            torch.from_numpy(x).to(self.device) for x in seeding.keys(seed, self.num_envs, first_replica)
-        )
-        given, tensors = given if chosen is None else given & chosen, self.data.tensors
-        tensors["_key"].copy_(torch.where(given[:, None], keys, tensors["_key"]))
-        tensors["_episode"].masked_fill_(given, -1)  # the reset counts it up
-        tensors["_samples"].masked_fill_(given, 0)
+        arrays = seeding.keys(seed, self.num_envs, first_replica)
+        keys, seeded = (torch.from_numpy(array).to(self.device) for array in arrays)
+        if chosen is not None:
+            seeded = seeded & chosen
+        tensors = self.data.tensors
+        tensors["_key"].copy_(torch.where(seeded[:, None], keys, tensors["_key"]))
+        tensors["_episode"].masked_fill_(seeded, -1)  # the reset counts it up
+        tensors["_samples"].masked_fill_(seeded, 0)
 
     def _replica_mask(self, mask: ArrayLike | torch.Tensor) -> torch.Tensor:
         chosen = mask if isinstance(mask, torch.Tensor) else torch.from_numpy(np.array(mask))
@@ -291,9 +321,6 @@ class Simulator:
             raise ValueError(f"replicas are numbered 0 to {self.num_envs - 1}, got {replicas}")
         return indices.to(self.device, torch.int64)
 
-    def _layout(self) -> dict[str, Any]:
+    def _snapshot_layout(self) -> dict[str, Any]:
         groups = {name: [group.size, *group.actions.branches] for name, group in self.groups.items()}
         return {"version": FORMAT_VERSION, "environment": type(self.env).__name__, "groups": groups}
-
-
-_STEP, _SAMPLE = int(CallFlag.STEP), int(CallFlag.SAMPLE)  # plain ints: an IntFlag's `|` costs a microsecond

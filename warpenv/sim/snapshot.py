@@ -11,7 +11,9 @@ import torch
 
 from warpenv.files import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+OLDEST_VERSION = 1  # it lacks "settings", and is otherwise the same
+_NOT_COMPARED = ("version", "settings")
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,17 @@ class Snapshot:
     """Fields, settings and random state, on the host. It restores on either back end."""
 
     tensors: dict[str, torch.Tensor]
-    layout: dict[str, Any]  # the format's version, the environment's name and its groups
+    layout: dict[str, Any]  # the format's version, the environment's name, its groups and its settings
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a safetensors file, atomically."""
         content = safetensors.torch.save(self.tensors, {"warpenv.snapshot": json.dumps(self.layout)})
         with atomic_path(path) as temporary:
             temporary.write_bytes(content)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Snapshot":
+        """Read a file that `save` wrote. Raises ValueError if it is damaged or is something else."""
         try:
             with safetensors.safe_open(path, "pt") as file:
                 layout = json.loads((file.metadata() or {})["warpenv.snapshot"])
@@ -37,10 +41,11 @@ class Snapshot:
             raise ValueError(f"{path} is not a whole warpenv snapshot: {error}") from error
 
     def check_fits(self, layout: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
-        if self.layout.get("version") != FORMAT_VERSION:
+        """Raise ValueError unless this snapshot is of a simulator with this `layout` and these `tensors`."""
+        if self.layout.get("version") not in range(OLDEST_VERSION, FORMAT_VERSION + 1):
             raise ValueError(
                 f"the snapshot has format version {self.layout.get('version')}; "
-                f"this warpenv reads {FORMAT_VERSION}"
+                f"this warpenv reads {OLDEST_VERSION} to {FORMAT_VERSION}"
             )
         theirs, ours = _summary(self.layout, self.tensors), _summary(layout, tensors)
         differences = [
@@ -53,4 +58,6 @@ class Snapshot:
 
 
 def _summary(layout: dict[str, Any], tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
-    return {**layout, **{name: f"{tensor.dtype} {tuple(tensor.shape)}" for name, tensor in tensors.items()}}
+    """What must agree. A field may be called `version`, so the layout's own entries get an article."""
+    summary = {f"the {key}": value for key, value in layout.items() if key not in _NOT_COMPARED}
+    return summary | {name: f"{tensor.dtype} {tuple(tensor.shape)}" for name, tensor in tensors.items()}

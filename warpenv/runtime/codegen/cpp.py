@@ -19,6 +19,7 @@ operator or or_eq private protected public register reinterpret_cast return shor
 static_assert static_cast struct switch template this thread_local throw true try typedef typeid typename
 union unsigned using virtual void volatile wchar_t while xor xor_eq
 EOF INFINITY NAN NULL assert errno linux unix
+cosf expf expm1f fmaf fmaxf fminf log1pf logf sincosf sinf tanhf
 """
 _RESERVED = frozenset(_RESERVED_TEXT.split())
 

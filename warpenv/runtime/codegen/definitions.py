@@ -37,9 +37,8 @@ class Definitions:
 
     def aggregate(self, stem: str, members: Iterable[Member], base: str = "") -> str:
         """A struct that `initialiser(members)` fills."""
-        return self.struct(
-            stem, (f"{member.type} {cpp.identifier(member.name)};" for member in members), base
-        )
+        declarations = [f"{self.alias(member.type)} {cpp.identifier(member.name)};" for member in members]
+        return self.struct(stem, declarations, base)
 
     def bundle(self, name: str, members: list[Member]) -> Member:
         """A member `name` that holds the named `members`, or is the lone unnamed one itself."""

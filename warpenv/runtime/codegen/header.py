@@ -1,5 +1,7 @@
 """The generated header: the build's macros, the plan of its arrays, and `Env` with its named views."""
 
+import re
+
 from warpenv.declare.description import BUILT_IN_MEMBERS, ActuatorDescription, GroupDescription
 from warpenv.runtime import staging
 from warpenv.runtime.codegen import action_table, cpp
@@ -51,7 +53,16 @@ def generate(layout: Layout, debug: bool) -> str:
 
 
 def _size(name: str, size: int) -> str:
-    return f"constexpr {'bool' if isinstance(size, bool) else 'int'} {cpp.identifier(name)} = {int(size)};"
+    """A global constant. It is used at once, in a file of its own, so that a clash of names shows there."""
+    word, kind = cpp.identifier(name), "bool" if isinstance(size, bool) else "int"
+    definition = f"constexpr {kind} {word} = {int(size)};"
+    return f'#line 1 "<size {word}>"\n{definition} static_assert({word} == {int(size)});'
+
+
+def size_at_fault(compiler_output: str) -> str | None:
+    """The size whose name the compiler would not take, if that is what it says."""
+    found = re.search(r"<size (\w+)>\S* error", compiler_output)
+    return found[1] if found else None
 
 
 def _array(location: Location) -> str:
