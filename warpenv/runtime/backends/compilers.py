@@ -131,10 +131,11 @@ def host_report(source: str, flags: Sequence[str]) -> str:
 def nvcc_report(source: str, arch: str) -> str:
     """Compile for a GPU such as sm_90, with none present, and return each kernel's registers and spills.
 
-    nvcc's warnings are in the text too. Raises CompileError.
+    nvcc's warnings are in the text too, which is cached. Raises CompileError.
     """
     command = [nvcc(), *NVCC_FLAGS, "--cubin", f"-arch={arch}", "-Xptxas=-v"]
-    return _compile(command, source, ".cu")[1]
+    inputs = [source, *command, describe(command[0], "--version")]
+    return cache.fetch_text(inputs, lambda: _compile(command, source, ".cu")[1])
 
 
 def _host_macros() -> list[str]:
