@@ -141,6 +141,14 @@ def test_a_played_policy_remembers_within_an_episode_only(reinforce, device, aut
     assert played == [0, 1, 2] * 2
 
 
+def test_an_actor_moves_the_memory_only_of_the_rows_that_it_plays(reinforce, device):
+    trainer = reinforce(Game(), device, models={"pair": Counter}, num_envs=2)
+    sim, actor = trainer.sim, trainer.actors["pair"]
+    step = sim.step(sim.sample_actions())
+    actor.play_rows(step, torch.tensor([1, 2], device=device), sim.sample_actions()["pair"])
+    assert actor.memory.flatten().tolist() == [0, 1, 1, 0]
+
+
 def test_ppo_refuses_a_model_with_memory():
     with pytest.raises(ValueError, match="'pair' has memory, which PPO cannot train"):
         trainer_for(Game(), models={"pair": Counter})

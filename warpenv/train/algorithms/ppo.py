@@ -46,9 +46,15 @@ class PPO(Algorithm):
     Settings = PPOSettings
     settings: PPOSettings
     statistics = (
-        *("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"),  # from `loss`
+        "loss",
+        "policy_loss",
+        "value_loss",
+        "entropy",
+        "kl",
+        "clip_fraction",
         "grad_norm",
-        *("explained_variance", "decision_share"),  # from `training_table`
+        "explained_variance",
+        "decision_share",
     )
 
     def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
@@ -151,7 +157,7 @@ class PPO(Algorithm):
     def training_table(
         self, advantages: Tensor, returns: Tensor, trains_actor: Tensor, trains_critic: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """What `loss` needs of each row, side by side for one gather, and two statistics of the rollout."""
+        """What `loss` needs of each row, side by side for one gather, and the last two of `statistics`."""
         decisions = trains_actor.sum()
         actor_weight = trains_actor / decisions.clamp(min=1)
         critic_weight = trains_critic / trains_critic.sum().clamp(min=1)
@@ -171,7 +177,7 @@ class PPO(Algorithm):
         return table, torch.stack([explained_variance, decisions / self.sampler.size])
 
     def loss(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss of a minibatch, and its six statistics."""
+        """The loss of a minibatch, and the first six of `statistics`."""
         settings = self.settings
         columns = table.index_select(0, rows).unbind(1)
         old_log_prob, advantage, value_target, actor_weight, critic_weight = columns

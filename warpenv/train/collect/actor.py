@@ -73,8 +73,12 @@ class Actor:
         if alive is not None and "continuous" in action:
             action["continuous"] = action["continuous"].where(alive, 0)
         if self.memory is not None and next_memory is not None:
-            next_memory = (next_memory if alive is None else next_memory.where(alive, 0)).float()
-            self.memory[slice(None) if rows is None else rows] = next_memory
+            if alive is not None:
+                next_memory = next_memory.where(alive, 0)
+            if rows is None:
+                self.memory.copy_(next_memory)
+            else:
+                self.memory.index_copy_(0, rows, next_memory.float())
         return action, distribution
 
     @torch.no_grad()

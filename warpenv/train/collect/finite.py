@@ -1,7 +1,8 @@
 """Keeping NaN and infinity out of the update: blanking the dead, and naming where a bad value is."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +11,16 @@ from warpenv.schema import Observation, views
 from warpenv.schema.layout import Flagged
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import RolloutStorage
-from warpenv.train.collect.rows import as_rows, tensors_of
+from warpenv.train.collect.rows import as_rows, each_part, tensors_of
 from warpenv.train.policy import PolicyNetwork
+
+
+class _Suspect(NamedTuple):
+    what: str
+    group: str | None
+    schema: Observation | None
+    values: Any  # (steps + 1, envs, ...), or a dict of such
+    counts: Tensor  # where a value matters: (steps + 1, envs), or (steps + 1, envs, agents) in a group
 
 
 class FiniteGuard:
@@ -60,34 +69,30 @@ class FiniteGuard:
         return min(faults, key=lambda fault: fault[0])[1] if faults else None
 
     def _faults(self, first_replica: int) -> Iterator[tuple[int, str]]:
-        """The time and the words of the first fault in each tensor."""
-        storage, cut = self.storage, self.storage.truncated
-        suspects: list[tuple[str, str | None, Any, Any, Tensor]] = []  # what, group, schema, values, counts
-        for name in self.observed:
-            sees, bootstrapped = self.groups[name].observation, cut[..., None] & self._survived(name)
-            suspects.append(("observation", name, sees, storage.obs[name], storage.alive[name]))
-            suspects.append(("final observation", name, sees, storage.final_obs[name], bootstrapped))
-        for name in self.trained:
-            suspects.append(
-                ("reward", name, None, storage.reward[name], torch.ones_like(storage.alive[name]))
-            )
-        if self.state is not None:
-            suspects.append(("global state", None, self.state, storage.global_state, torch.ones_like(cut)))
-            suspects.append(("final global state", None, self.state, storage.final_global_state, cut))
-
-        for what, group, schema, values, counts in suspects:
+        """The time and the words of the first fault in each suspect."""
+        for what, group, schema, values, counts in self._suspects():
             places = (counts & _has_bad_value(values, counts.ndim)).nonzero()
             if not len(places):
                 continue
-            place = t, replica, *agent = tuple(places[0].tolist())
-            row = (
-                values[place] if isinstance(values, Tensor) else {key: x[place] for key, x in values.items()}
-            )
-            field, value = bad_field(schema, row, what)
-            who = f"replica {first_replica + replica}"
+            place = tuple(places[0].tolist())  # time, replica and, in a group, agent
+            field, value = bad_field(schema, each_part(values, itemgetter(place)), what)
+            who = f"replica {first_replica + place[1]}"
             if group is not None:
-                who = f"group {group!r}, {who}, agent {agent[0]}"
-            yield t, f"{field} is {value} for {who}, after {t} steps of the rollout"
+                who = f"group {group!r}, {who}, agent {place[2]}"
+            yield place[0], f"{field} is {value} for {who}, after {place[0]} steps of the rollout"
+
+    def _suspects(self) -> Iterator[_Suspect]:
+        storage, cut = self.storage, self.storage.truncated
+        for name in self.observed:
+            sees = self.groups[name].observation
+            yield _Suspect("observation", name, sees, storage.obs[name], storage.alive[name])
+            bootstrapped = cut[..., None] & self._survived(name)
+            yield _Suspect("final observation", name, sees, storage.final_obs[name], bootstrapped)
+        for name in self.trained:
+            yield _Suspect("reward", name, None, storage.reward[name], torch.ones_like(storage.alive[name]))
+        if self.state is not None:
+            yield _Suspect("global state", None, self.state, storage.global_state, torch.ones_like(cut))
+            yield _Suspect("final global state", None, self.state, storage.final_global_state, cut)
 
 
 def _zero_where(obs: Any, where: Tensor) -> None:

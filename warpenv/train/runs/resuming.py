@@ -18,8 +18,13 @@ from warpenv.train.runs.config import TrainConfig
 from warpenv.train.runs.fingerprint import Fingerprint, path_settings
 
 MAY_CHANGE = {
-    *("total_steps", "target_return", "max_seconds", "speed"),
-    *("checkpoint_seconds", "report_episodes", "baselines"),
+    "total_steps",
+    "target_return",
+    "max_seconds",
+    "speed",
+    "checkpoint_seconds",
+    "report_episodes",
+    "baselines",
 }
 NAME_FILES = ("model", "script", "load")  # settings of a group
 HOW_TO_GO_ON = "To go on all the same, pass --allow-changes, or allow_changes=True in Python"
