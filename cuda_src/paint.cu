@@ -9,7 +9,7 @@ constexpr int PAINT_COST = 15, EXTRA_MOVE_COST = 10, POWERUP_GAIN = 35, FIRST_WA
 __device__ int sign_of(int player) { return 1 - 2 * player; }
 __device__ int layers(const Env& env, int player, int cell) { return sign_of(player) * env.paint[cell]; }
 __device__ bool owns(const Env& env, int player, int cell) { return layers(env, player, cell) > 0; }
-__device__ bool has_beacon(const Env& env, int player, int cell) { return env.beacon_bits[player][cell / 32] >> cell % 32 & 1; }
+__device__ bool has_beacon(const Env& env, int player, int cell) { return (env.beacon_bits[player][cell / 32] >> (cell % 32)) & 1; }
 __device__ int max_stamina(const Env& env, int player) { return base_stamina + stamina_per_hill * env.hills_held[player]; }
 __device__ bool dominates(const Env& env, int player) { return env.num_hills > 0 && 4 * env.hills_held[player] >= 3 * env.num_hills; }
 
@@ -38,7 +38,8 @@ __device__ void set_powerup(const Env& env, int cell, bool present) {
 __device__ void set_beacon(const Env& env, int player, int cell, bool present) {
   int& word = env.beacon_bits[player][cell / 32];
   env.num_beacons[player] += present - has_beacon(env, player, cell);
-  word = (word & ~(1u << cell % 32)) | uint32_t(present) << cell % 32;
+  const uint32_t bit = 1u << (cell % 32);
+  word = present ? word | bit : word & ~bit;
   retokenize(env, cell);
 }
 
@@ -224,8 +225,10 @@ __device__ void play_entry(const Env& env, Random& rng) {
   int me = env.mover, lead_before = env.hill_lead;
   auto action = env.players[me].action;
   int entry = action[ENTRY], direction = (entry - PAINT) & 3;
-  int target = entry != TRAVEL ? env.neighbour[env.position[me]][direction] : action[TARGET] < area ? action[TARGET] : NO_CELL;
-  bool with_beacon = !masked && action[masked ? ENTRY : WITH_BEACON], after_move = env.may_follow_with_beacon, legal;
+  int far_cell = action[TARGET] < area ? action[TARGET] : NO_CELL;
+  int target = entry == TRAVEL ? far_cell : env.neighbour[env.position[me]][direction];
+  bool with_beacon = !masked && action[WITH_BEACON];  // only the unmasked actions have that branch
+  bool after_move = env.may_follow_with_beacon, legal;
   env.may_follow_with_beacon = false;
 
   if (entry == END_TURN) legal = end_turn(env, rng);

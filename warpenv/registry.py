@@ -34,6 +34,7 @@ class _RunFile(BaseModel):
 
 
 def is_config(env: object) -> bool:
+    """Whether `env` names a YAML run file."""
     return isinstance(env, str | os.PathLike) and Path(env).suffix.lower() in (".yaml", ".yml")
 
 
@@ -109,6 +110,7 @@ def _module_file(module: str, folder: Path) -> Path | None:
 
 
 def import_module(module: str) -> ModuleType:
+    """A module by its name or its file, which is loaded anew once edited. ValueError if there is none."""
     if (
         not module.startswith("warpenv.")
         and module not in sys.modules

@@ -36,7 +36,7 @@ WARPENV_FN Rank rank_of(float dx, float dy, int id) {
 #else
   float squared = dx * dx + dy * dy;
 #endif
-  return Rank(__float_as_int(squared)) << 32 | uint32_t(id);
+  return (Rank(__float_as_int(squared)) << 32) | uint32_t(id);
 }
 
 // How far along the Hilbert curve a cell lies.
@@ -44,10 +44,13 @@ WARPENV_FN int curve_position(int column, int row) {
   int position = 0;
   WARPENV_UNROLL
   for (int bit = CURVE_BITS - 1; bit >= 0; --bit) {
-    int right = column >> bit & 1, up = row >> bit & 1;
-    position = position << 2 | 3 * right ^ up;
-    // The lower quadrants hold the curve mirrored in a diagonal.
-    int change = (column ^ row ^ -right) & up - 1;
+    const int right = (column >> bit) & 1, up = (row >> bit) & 1;
+    const int quadrant = (3 * right) ^ up;  // the curve visits lower left, upper left, upper right, lower right
+    position = 4 * position + quadrant;
+    // A lower quadrant holds the curve mirrored in a diagonal: swap column and row, and on the right invert them too.
+    // Masks of all ones do it without a branch, so that the loop over points vectorises.
+    const int is_right = -right, is_lower = up - 1;
+    const int change = (column ^ row ^ is_right) & is_lower;
     column ^= change, row ^= change;
   }
   return position;
@@ -111,7 +114,7 @@ template <int N> struct Search {
   // The root is node 1, and node n has the children 2n and 2n + 1.
   WARPENV_FN Slice node(int n) const { return space.part(7 * N + CodePass::SPACE + 5 * n, 5); }
 
-  WARPENV_FN Role role(int i) const { return Role(codes()[i] >> 2 * CURVE_BITS); }
+  WARPENV_FN Role role(int i) const { return Role(codes()[i] >> (2 * CURVE_BITS)); }
   WARPENV_FN bool is_target(int i) const { return (role(i) == BOTH) | (role(i) == TARGET); }
   WARPENV_FN Box point(int slot) const {
     float x = __int_as_float(sorted_x()[slot]), y = __int_as_float(sorted_y()[slot]);
@@ -146,7 +149,7 @@ template <int N> struct Search {
     for (int pass = 0; pass < PASSES; ++pass) {
       const Slice from = ids((PASSES - pass) % 2), to = ids((PASSES - pass - 1) % 2);
       CodePass{counts()}.run(
-          team, [&](int slot) { return codes()[from[slot]] >> pass * DIGIT_BITS & (1 << DIGIT_BITS) - 1; },
+          team, [&](int slot) { return (codes()[from[slot]] >> (pass * DIGIT_BITS)) & ((1 << DIGIT_BITS) - 1); },
           [&](int slot, int position) { to[position] = from[slot]; });
     }
   }
@@ -161,7 +164,8 @@ template <int N> struct Search {
     if constexpr (HAS_TREE)
       if (num_targets > FEW_TARGETS) {
         sort_along_curve(team);
-        lists.first_leaf = 1 << 32 - __clz((num_targets - 1) / LEAF_SIZE);
+        const int last_leaf = (num_targets - 1) / LEAF_SIZE, depth = 32 - __clz(last_leaf);
+        lists.first_leaf = 1 << depth;
       }
     if (!lists.first_leaf) RolePass{counts()}.run(team, [&](int i) { return role(i); }, [&](int i, int slot) { ids()[slot] = i; });
     team.each(lists.targets_end, [&](int slot) { sorted_x()[slot] = x()[ids()[slot]], sorted_y()[slot] = y()[ids()[slot]]; });
@@ -192,7 +196,8 @@ template <int N> struct Search {
     for (int n = 1, pending = 0;;) {
       if (packet.could_gain_from(box(n))) {
         if (n < lists.first_leaf) {
-          n = 2 * n + (box(2 * n + 1).bound(x, y) < box(2 * n).bound(x, y));
+          const bool second_is_nearer = box(2 * n + 1).bound(x, y) < box(2 * n).bound(x, y);
+          n = 2 * n + second_is_nearer;
           pending = 2 * pending + 1;
           continue;
         }
@@ -200,8 +205,11 @@ template <int N> struct Search {
         scan(packet, begin, min(begin + LEAF_SIZE, lists.targets_end));
       }
       if (!pending) return;
-      int levels = __ffs(pending) - 1;
-      n = n >> levels ^ 1, pending = pending >> levels ^ 1;
+      // Climb to the nearest ancestor whose sibling is still to come, and cross to that sibling.
+      const int levels = __ffs(pending) - 1;
+      const int ancestor = n >> levels;
+      n = ancestor ^ 1;
+      pending = (pending >> levels) & ~1;
     }
   }
 
@@ -239,7 +247,7 @@ WARPENV_FN void find_nearest(const Env& env, Team& team, View<int, K, N> nearest
     const bool finite = (fabsf(at_x) < INFINITY) & (fabsf(at_y) < INFINITY), seeker = seeks(i), target = is_target(i);
     const int role = seeker ? (target ? BOTH : SEEKER) : (target ? TARGET : NEITHER);
     search.x()[i] = __float_as_int(at_x), search.y()[i] = __float_as_int(at_y);
-    search.codes()[i] = (finite ? role : NEITHER) << 2 * CURVE_BITS;
+    search.codes()[i] = (finite ? role : NEITHER) << (2 * CURVE_BITS);
   });
   search.template run<K>(team, {nearest._at, K * N}, within);
 }

@@ -118,7 +118,7 @@ def test_views_that_nobody_holds_are_forgotten(twins):
     kept = sim.data["place"].numpy()
     for _ in range(CALLS_PER_SWEEP):
         sim.observe()
-    assert list(sim.data._loans.lent) == ["place"] and kept.size
+    assert list(sim.data.loans.lent) == ["place"] and kept.size
 
 
 def test_a_field_can_be_given_a_view_of_itself(device):

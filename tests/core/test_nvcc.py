@@ -9,7 +9,7 @@ from warpenv.errors import CompileError
 from warpenv.registry import resolve
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import source
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.layout import Layout
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])

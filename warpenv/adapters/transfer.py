@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from warpenv.runtime import memory
-from warpenv.runtime.layout import Leaf
+from warpenv.runtime.plan.layout import Leaf
 from warpenv.sim.inputs import checked_actions
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step

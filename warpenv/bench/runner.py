@@ -15,7 +15,7 @@ from warpenv.bench.driver import Driver
 from warpenv.bench.interfaces import INTERFACES
 from warpenv.declare.environment import Environment
 from warpenv.runtime import seeding
-from warpenv.runtime.layout import nbytes
+from warpenv.runtime.plan.layout import nbytes
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 

@@ -14,7 +14,7 @@ from warpenv.declare.spec import Spec
 from warpenv.errors import CompileError, KernelError
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.backends.caps import ToolError
-from warpenv.runtime.layout import Target
+from warpenv.runtime.plan.geometry import Target
 
 # An index outside a C array stops at its own line, before it can damage the stack that leads there.
 DEBUG_FLAGS = (*compilers.HOST_DEBUG, "-fsanitize=bounds", "-fsanitize-undefined-trap-on-error")

@@ -9,7 +9,7 @@ from warpenv.check.places import Place
 from warpenv.declare.spec import Spec
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import source
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.layout import Layout
 
 ARCHITECTURE = "sm_80"  # which every toolkit from CUDA 11 to 13 can compile for
 WARNING_FLAGS = (

@@ -19,7 +19,7 @@ from warpenv.errors import CompileError, KernelError
 from warpenv.runtime.backends import compilers, devices
 from warpenv.runtime.backends.caps import ToolError
 from warpenv.runtime.codegen import source
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.layout import Layout
 from warpenv.sim.simulator import Autoreset, Simulator
 from warpenv.sim.snapshot import Snapshot
 

@@ -13,7 +13,7 @@ from warpenv.check.places import Frame, Place, locate
 from warpenv.check.play import RandomPlay
 from warpenv.declare.spec import Spec
 from warpenv.runtime.codegen import source
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.layout import Layout
 from warpenv.sim.simulator import Simulator
 
 FLAGS = (

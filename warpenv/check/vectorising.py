@@ -14,7 +14,7 @@ from warpenv.declare.spec import Spec
 from warpenv.files import CUDA_SRC
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import source
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.layout import Layout
 
 FLAGS = (
     *compilers.HOST_FLAGS,

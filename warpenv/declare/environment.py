@@ -32,6 +32,7 @@ class Environment(BaseModel):
     """Subclass this: the annotated attributes are the settings, and `declare` says the rest.
 
     A kernel reads each int, float and bool setting as `env.name`, and `sim.data[name]` changes it as it runs.
+    An unknown or invalid setting raises ValueError.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)

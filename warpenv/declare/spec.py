@@ -27,13 +27,19 @@ Dimension = str | int  # a name is that of a size, a group, or "everyone"
 
 
 class Field:
-    """A typed array. Python's `float` and `int` stand for the 32-bit types."""
+    """A typed array. Python's `float` and `int` stand for the 32-bit types.
+
+    Each of `dims` is a number, or the name of a size, of a group, or "everyone". With none it is a scalar.
+    Raises ValueError for a type that a kernel cannot hold.
+    """
 
     kind: ClassVar[str]
     value: np.ndarray | None = None
 
     def __init__(self, dtype: DTypeLike, *dims: Dimension) -> None:
-        self.dtype = np.dtype(np.float32 if dtype is float else np.int32 if dtype is int else dtype)
+        if dtype is float or dtype is int:
+            dtype = np.float32 if dtype is float else np.int32
+        self.dtype = np.dtype(dtype)
         if self.dtype not in C_TYPES:
             raise ValueError(
                 f"a field cannot hold {self.dtype}; the types are {', '.join(map(str, C_TYPES))}"
@@ -42,7 +48,10 @@ class Field:
 
 
 class State(Field):
-    """Per replica, and written afresh by each reset, which first copies in a row of any `pool`."""
+    """Per replica, and written afresh by each reset, which first copies in a row of any `pool`.
+
+    `pool` is (starts, *dims). `sim.data` shows the field as (envs, *dims).
+    """
 
     kind = "state"
 
@@ -52,7 +61,7 @@ class State(Field):
 
 
 class Parameter(Field):
-    """Per replica, and kept across resets."""
+    """Per replica, (envs, *dims), and kept across resets. It starts as `value`, which is broadcast."""
 
     kind = "parameter"
 
@@ -79,7 +88,11 @@ class Scratch(Field):
 
 @dataclass(frozen=True)
 class Group:
-    """Agents that share one observation schema and one set of actions."""
+    """`size` agents that share one observation schema and one set of actions.
+
+    `observation` is a `warpenv.schema` element or a dict of them, and `action` is a `Discrete`, a `Ranges` or
+    a dict of them. Raises ValueError for a size out of range, or masks without a discrete action.
+    """
 
     size: int
     observation: Observation
@@ -105,7 +118,10 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    """An environment under fixed settings. The rules are in the file `source`, or in the string `code`."""
+    """An environment under fixed settings. The rules are in the file `source`, or in the string `code`.
+
+    docs/kernel-api.md describes each argument. Raises ValueError for one that is invalid.
+    """
 
     source: str | Path | None = None
     code: str | None = None
@@ -142,6 +158,7 @@ class Spec:
 
     @property
     def num_agents(self) -> int:
+        """In all groups together."""
         return sum(group.size for group in self.groups.values())
 
     def shape_of(self, name: str) -> tuple[int, ...]:

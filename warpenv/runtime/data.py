@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 
 from warpenv.runtime import memory, private
-from warpenv.runtime.layout import DataArray, Layout, nbytes
 from warpenv.runtime.lending import Loans
+from warpenv.runtime.plan.layout import DataArray, Layout, nbytes
 
 VALUES_PER_LINE = 32  # floats in a GPU's cache line
 
@@ -46,7 +46,7 @@ class DataManager(Mapping[str, torch.Tensor]):
         self.num_envs, self.pitch = num_envs, _pitch(num_envs)
         self.arrays = {array.name: array for array in layout.data}
         self.tensors = {array.name: self._allocate(array, device) for array in layout.data}
-        self._loans = Loans(self.tensors)
+        self.loans = Loans(self.tensors)
         self._on_host = device.type == "cpu"
         self._settings: Container[str] = ()
         self._change_settings: ChangeSettings = DataManager.assign
@@ -63,7 +63,7 @@ class DataManager(Mapping[str, torch.Tensor]):
 
     def __getitem__(self, name: str) -> torch.Tensor:
         self._require(name)
-        view = self._loans.view_of(name)
+        view = self.loans.view_of(name)
         if name in self._settings and name not in self._marks:
             self._marks[name] = self._mark(name)
         return view
@@ -95,15 +95,13 @@ class DataManager(Mapping[str, torch.Tensor]):
         Raises WarpenvError if torch has moved one. A setting written through one is changed as if it had
         been assigned; a bad value is put back, and raises ValueError.
         """
-        if not self._loans.lent:
-            return
-        self._loans.check_unmoved()
+        self.loans.check_unmoved()
         if self._marks:
             if not self._on_host and torch.cuda.is_current_stream_capturing():
                 return  # reading a setting would break the capture
             if written := self._written_settings():
                 self._change_settings(self, written)
-        for name in self._loans.sweep():
+        for name in self.loans.sweep():
             self._marks.pop(name, None)
 
     def assign(self, values: Mapping[str, Any]) -> None:
@@ -120,7 +118,7 @@ class DataManager(Mapping[str, torch.Tensor]):
 
     def _mark(self, name: str) -> object:
         """What changes when a lent setting is written: its value, or a count that spares a GPU the wait."""
-        return self.tensors[name].item() if self._on_host else private.count_of_writes(self._loans.lent[name])
+        return self.tensors[name].item() if self._on_host else private.count_of_writes(self.loans.lent[name])
 
     def _written_settings(self) -> dict[str, torch.Tensor]:
         marks = self._marks

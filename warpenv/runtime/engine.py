@@ -12,7 +12,7 @@ from warpenv.runtime.backends import devices
 from warpenv.runtime.codegen import header, source
 from warpenv.runtime.data import DataManager, data_bytes
 from warpenv.runtime.faults import Faults
-from warpenv.runtime.layout import Layout, nbytes
+from warpenv.runtime.plan.layout import Layout, nbytes
 
 
 class Engine:

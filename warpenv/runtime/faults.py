@@ -1,4 +1,4 @@
-"""Faults that a kernel recorded (cuda_src/warpenv/engine/faults.cuh), raised as Python errors."""
+"""Faults that a kernel recorded (cuda_src/warpenv/engine/fault_record.cuh), raised as Python errors."""
 
 import weakref
 

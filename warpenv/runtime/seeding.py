@@ -11,9 +11,9 @@ Seed = int | Sequence[int | None] | np.ndarray | None
 def _mix(x: np.ndarray) -> np.ndarray:
     """One output of SplitMix64 (Steele, Lea and Flood, 2014), a bijection of 64-bit words."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return x ^ x >> np.uint64(31)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
 
 
 def checked(seed: object) -> int:

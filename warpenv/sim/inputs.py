@@ -10,7 +10,7 @@ from torch import Tensor
 
 from warpenv.runtime import memory
 from warpenv.runtime.engine import Engine
-from warpenv.runtime.layout import Leaf
+from warpenv.runtime.plan.layout import Leaf
 from warpenv.runtime.protocol import CallFlag
 from warpenv.sim.trees import builder, nest
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from warpenv.runtime import memory, private
 from warpenv.runtime.engine import Engine
-from warpenv.runtime.layout import Leaf, nbytes
+from warpenv.runtime.plan.layout import Leaf, nbytes
 from warpenv.sim.step import BoundDict, RolloutStorage, Step
 from warpenv.sim.trees import builder, nest
 

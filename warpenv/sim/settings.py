@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError
 from warpenv.declare.environment import INT_MAX, Environment, with_settings
 from warpenv.runtime.codegen import header
 from warpenv.runtime.data import DataManager
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.layout import Layout
 from warpenv.schema import checks
 
 

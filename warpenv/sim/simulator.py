@@ -15,7 +15,7 @@ from warpenv.runtime import private, seeding
 from warpenv.runtime.backends import devices
 from warpenv.runtime.data import DataManager
 from warpenv.runtime.engine import Engine
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.layout import Layout
 from warpenv.runtime.protocol import CallFlag
 from warpenv.sim.inputs import ActionDict, ActionPacker
 from warpenv.sim.outputs import Outputs
@@ -200,7 +200,10 @@ class Simulator:
         return actions
 
     def rollout_storage(self, steps: int) -> RolloutStorage:
-        """Time-major tensors of `steps + 1` rows: one for the state to start from, and one for each step."""
+        """Time-major tensors of `steps + 1` rows: one for the state to start from, and one for each step.
+
+        Raises OutOfMemoryError if they cannot fit.
+        """
         self._open_engine()
         return self.outputs.rollout(_count(steps, "steps"))
 
@@ -275,10 +278,11 @@ class Simulator:
 
     def _running_engine(self, needs_episode: bool = True) -> Engine:
         """The engine, once whatever was done to the views of `data` has taken effect."""
-        engine = self._open_engine()
+        engine = self._engine or self._open_engine()
         if needs_episode and not self._started:
             raise WarpenvError("the simulator has no episode yet: call reset() first")
-        engine.data.settle()
+        if engine.data.loans.lent:
+            engine.data.settle()
         return engine
 
     def _run_without_actions(

@@ -12,7 +12,11 @@ WARPENV_FN uint32_t every_choice(int choices, int word) {
 }
 
 // By the exponent of a float, because a CPU has no vector instruction for it.
-WARPENV_FN int lowest_bit(uint32_t bits) { return (__float_as_int(float(int(bits & (0u - bits)))) >> 23 & 255) - 127; }
+WARPENV_FN int lowest_bit(uint32_t bits) {
+  const uint32_t lowest = bits & (0u - bits);
+  const int biased_exponent = (__float_as_int(float(int(lowest))) >> 23) & 255;
+  return biased_exponent - 127;
+}
 
 // One agent's mask for one branch. Every choice starts allowed, and none outside the branch can be reached.
 template <int MostChoices> struct BranchMask {

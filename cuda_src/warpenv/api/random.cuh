@@ -31,9 +31,14 @@ class Random {
   Random(const Random&) = delete;  // a copy would repeat the draws
 
   WARPENV_FN uint32_t bits() {
-    if (left == 0) ready = philox(counter, key_low, key_high), ++counter.d, left = 4;
-    uint32_t next = ready.a;
-    ready = {ready.b, ready.c, ready.d, 0}, --left;
+    if (left == 0) {
+      ready = philox(counter, key_low, key_high);
+      ++counter.d;
+      left = 4;
+    }
+    const uint32_t next = ready.a;
+    ready = {ready.b, ready.c, ready.d, 0};
+    --left;
     return next;
   }
 

@@ -1,4 +1,4 @@
-// Writers of a Tokens observation (runtime/token_writer.py composes them). Values are always checked.
+// Writers of a Tokens observation (codegen/token_writer.py composes them). Values are checked even where indices are not.
 #pragma once
 #include "warpenv/api/team.cuh"
 #include "warpenv/api/views.cuh"

@@ -1,4 +1,4 @@
-// Writers of observation elements (runtime/writers.py composes them). They start from zeroed memory.
+// Writers of observation elements (codegen/writers.py composes them). They start from zeroed memory.
 #pragma once
 #include "warpenv/api/views.cuh"
 
@@ -123,7 +123,10 @@ template <class Item, int Capacity, int ItemSize> struct Set : Writer {
 
   WARPENV_FN Item push(Line line = Line::here()) const {
     int next = count();
-    if (uint32_t(next) >= Capacity) _at.site.fail(SET_FULL, 0, Capacity, line), next = Capacity - 1;
+    if (uint32_t(next) >= Capacity) {
+      _at.site.fail(SET_FULL, 0, Capacity, line);
+      next = Capacity - 1;
+    }
     _count = next + 1;
     return slot(next);
   }

@@ -18,7 +18,7 @@ template <class WordAt> WARPENV_FN void spread_bits(int count, uint8_t* target, 
 struct BitsAsBytes {
   uint8_t of[256][8];
   constexpr BitsAsBytes() : of{} {
-    for (int i = 0; i < 256 * 8; ++i) of[i / 8][i % 8] = i / 8 >> i % 8 & 1;
+    for (int i = 0; i < 256 * 8; ++i) of[i / 8][i % 8] = ((i / 8) >> (i % 8)) & 1;
   }
 };
 constexpr BitsAsBytes BITS_AS_BYTES;
@@ -49,11 +49,10 @@ template <bool All> struct Rows {
     } else in_turn([&](int r) { vectorised(Width, [&](int i) { f(r, i); }); });
   }
 
-  template <int A, int B, int C, class F> WARPENV_FN void nested(F f) const {
-    in_turn([&](int r) {
-      for (int a = 0; a < A; ++a)
-        for (int b = 0; b < B; ++b) vectorised(C, [&](int c) { f(r, a, b, c); });
-    });
+  // f(r) on one replica after another.
+  template <class F> WARPENV_FN void in_turn(F f) const {
+    if constexpr (!NARROW) f(0);
+    else for (int k = 0; k < (All ? tile.count : count); ++k) f(All ? k : chosen[k]);
   }
 
   template <int Width, class Holds, class Report> WARPENV_FN void verify(Holds holds, Report report) const {
@@ -68,9 +67,10 @@ template <bool All> struct Rows {
   }
 
   template <int Width, class T> WARPENV_FN void fill(Grid<T> grid, T value) const {
-    bool staged = NARROW && grid.stride != 1;
-    if (All && (!staged || grid.stride == WARPENV_WORK_PITCH))
-      vectorised(Width * (staged ? WARPENV_WORK_PITCH : NARROW ? tile.count : 1), [&](int i) { grid.first[i] = value; });
+    const bool staged = NARROW && grid.stride != 1;
+    const bool one_stretch = All && (!staged || grid.stride == WARPENV_WORK_PITCH);
+    const int replicas = staged ? WARPENV_WORK_PITCH : NARROW ? tile.count : 1;
+    if (one_stretch) vectorised(Width * replicas, [&](int i) { grid.first[i] = value; });
     else cells<Width>([&](int r, int i) { grid(r, i) = value; });
   }
 
@@ -78,7 +78,7 @@ template <bool All> struct Rows {
     auto stage = Part::Stage::in(tile);
     if constexpr (!NARROW) Part::blocks([&](auto block) { publish_block(block, stage.first, target(0)); });
     else if constexpr (All && sizeof(*stage.first) == 4) transpose<Part::width>(stage.first, stage.stride, tile.count, target);
-    else nested<1, 1, Part::width>([&](int r, int, int, int i) { target(r)[i] = stage(r, i); });
+    else in_turn([&](int r) { vectorised(Part::width, [&](int i) { target(r)[i] = stage(r, i); }); });
   }
 
   template <class Group, class Branch> WARPENV_FN void expand(Branch branch, Grid<uint32_t> words, Grid<uint8_t> mask) const {
@@ -91,11 +91,6 @@ template <bool All> struct Rows {
   }
 
  private:
-  template <class F> WARPENV_FN void in_turn(F f) const {
-    if constexpr (!NARROW) f(0);
-    else for (int k = 0; k < (All ? tile.count : count); ++k) f(All ? k : chosen[k]);
-  }
-
   template <int Offset, int Count, int ItemSize, class T>
   static WARPENV_FN void publish_block(Block<Offset, Count, ItemSize>, const T* stage, T* target) {
     if constexpr (Count == 1) memcpy(target + Offset, stage + Offset, ItemSize * sizeof(T));
@@ -108,7 +103,8 @@ WARPENV_FN void prefetch_outputs(const Tile& tile) {
   plan::parts([&](auto part) {
     using Part = decltype(part);
     constexpr int BYTES = Part::Out::width * sizeof(typename Part::Value);
-    if (NARROW || BYTES > 4096 || tile.data.num_envs * BYTES < 6 << 20) return;
+    constexpr int LONGEST_ROW = 4096, CACHED_BYTES = 6 << 20;
+    if (NARROW || BYTES > LONGEST_ROW || tile.data.num_envs * BYTES < CACHED_BYTES) return;
     for (int offset = 0; offset < BYTES; offset += 64) __builtin_prefetch((char*)Part::Out::in(tile).first + offset, 1, 2);
   });
 }
@@ -119,7 +115,7 @@ template <class Test, class F> WARPENV_FN void where(const Tile& tile, Test test
     uint32_t low = 0, high = 0;  // in halves, which vectorise
     for (int r = 0; r < min(tile.count, 32); ++r) low |= uint32_t(test(r)) << r;
     for (int r = 32; r < tile.count; ++r) high |= uint32_t(test(r)) << (r - 32);
-    uint64_t bits = uint64_t(high) << 32 | low;
+    uint64_t bits = (uint64_t(high) << 32) | low;
     uint8_t chosen[WARPENV_TILE_SIZE];
     int count = 0;
     for (; bits; bits &= bits - 1) chosen[count++] = __builtin_ctzll(bits);

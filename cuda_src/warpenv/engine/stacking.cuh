@@ -42,7 +42,7 @@ template <class Part, int N, class Rows, class T> WARPENV_FN void join_packs(Row
 
 // A thread loads four pixels of each frame as words, and interleaves their bytes in its registers.
 template <class Part, class Rows> WARPENV_FN void join_pixels(Rows rows, Grid<uint8_t> target) {
-  constexpr int RUN = Part::run, STACK = Part::stack, PER_STORE = RUN * STACK % 4 ? 1 : 4;
+  constexpr int RUN = Part::run, STACK = Part::stack, PER_STORE = RUN * STACK % 4 == 0 ? 4 : 1;  // words
   rows.template cells<Part::width / (4 * RUN)>([&](int r, uint32_t quad) {
     Frames<Part> frames(rows.tile, r);
     uint32_t words[STACK * RUN];
@@ -54,8 +54,11 @@ template <class Part, class Rows> WARPENV_FN void join_pixels(Rows rows, Grid<ui
       Packed<uint32_t, PER_STORE> joined = {};
       WARPENV_UNROLL
       for (int b = 0; b < 4 * PER_STORE; ++b) {
-        int to = 4 * PER_STORE * store + b, age = to / RUN % STACK, from = to / (RUN * STACK) * RUN + to % RUN;
-        joined.values[b / 4] |= (words[age * RUN + from / 4] >> from % 4 * 8 & 255) << b % 4 * 8;
+        const int to = 4 * PER_STORE * store + b;  // bytes count through the four pixels
+        const int pixel = to / (RUN * STACK), age = to / RUN % STACK, channel = to % RUN;
+        const int from = pixel * RUN + channel;
+        const uint32_t byte = (words[age * RUN + from / 4] >> (8 * (from % 4))) & 255;
+        joined.values[b / 4] |= byte << (8 * (b % 4));
       }
       first[store] = joined;
     }
@@ -66,7 +69,8 @@ template <class Part, class Rows, class T> WARPENV_FN void join_frames(Rows rows
   constexpr int RUN_BYTES = Part::run * sizeof(T), LOWEST_BIT = RUN_BYTES & -RUN_BYTES;
   constexpr int PACK_BYTES = LOWEST_BIT < 16 ? LOWEST_BIT : 16;
   constexpr bool PIXELS = RUN_BYTES < 4 && Part::width % (4 * Part::run) == 0 && Part::stack <= 8;
-  constexpr int ALIGNMENT = !PIXELS ? PACK_BYTES : Part::run * Part::stack % 4 ? 4 : 16;
+  constexpr int PIXEL_STORE_BYTES = Part::run * Part::stack % 4 == 0 ? 16 : 4;
+  constexpr int ALIGNMENT = PIXELS ? PIXEL_STORE_BYTES : PACK_BYTES;
   // A replica's size is a multiple of the alignment, so the whole crew decides alike.
   if (uintptr_t(target.first) % ALIGNMENT) join_packs<Part, 1>(rows, target);
   else if constexpr (PIXELS) join_pixels<Part>(rows, target);
@@ -78,8 +82,8 @@ template <class Part, class Rows, class T> WARPENV_FN void join_frames(Rows rows
 template <class Part, class Rows, class T> WARPENV_FN void join_frames(Rows rows, Grid<T> target) {
   constexpr int RUN = Part::run, STACK = Part::stack, RUNS = Part::width / RUN;
   // Three bytes move as one word, whose spare byte the next move overwrites; so the last run is apart.
-  constexpr int MOVED = RUN * sizeof(T) == 3 ? 4 : RUN, EXACT = MOVED > RUN;
-  rows.template nested<1, 1, 1>([&](int r, int, int, int) {
+  constexpr bool OVERSHOOTS = RUN * sizeof(T) == 3;
+  rows.in_turn([&](int r) {
     Frames<Part> frames(rows.tile, r);
     T* joined = target.row(r);
     const T* of_age[STACK];
@@ -91,9 +95,12 @@ template <class Part, class Rows, class T> WARPENV_FN void join_frames(Rows rows
         else memcpy(joined + (run * STACK + age) * RUN, of_age[age] + run * RUN, values * sizeof(T));
       }
     };
-    Crew::share(RUN == 1 ? RUNS : 0, [&](int run) { move(run, 1); });
-    for (int run = 0; RUN > 1 && run < RUNS - EXACT; ++run) move(run, MOVED);
-    if constexpr (EXACT) move(RUNS - 1, RUN);
+    if constexpr (RUN == 1) vectorised(RUNS, [&](int run) { move(run, 1); });
+    else if constexpr (OVERSHOOTS) {
+      for (int run = 0; run < RUNS - 1; ++run) move(run, 4);
+      move(RUNS - 1, RUN);
+    } else
+      for (int run = 0; run < RUNS; ++run) move(run, RUN);
   });
 }
 
@@ -111,7 +118,7 @@ template <class Part, class Rows, class T> WARPENV_FN void publish_stack(Rows ro
       else starting.template fill<OLDER>(Grid<T>{history.row(0) + Part::width, 0, 1}, T(0));
     });
 #else
-    rows.template nested<1, 1, 1>([&](int r, int, int, int) {
+    rows.in_turn([&](int r) {
       if (Part::Time::in(tile)(r) == 0) memset(history.row(r) + Part::width, 0, OLDER * sizeof(T));
     });
 #endif

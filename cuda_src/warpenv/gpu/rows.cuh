@@ -18,7 +18,7 @@ template <bool All> struct Rows {
   const Tile& tile;
   uint32_t chosen;
 
-  WARPENV_FN bool includes(int r) const { return All || chosen >> r & 1; }
+  WARPENV_FN bool includes(int r) const { return All || ((chosen >> r) & 1); }
 
   // f(r) on the members of r's team.
   template <class F> WARPENV_FN void teams(F f) const {
@@ -37,10 +37,6 @@ template <bool All> struct Rows {
       if (k < tile.count * width && includes(k / width)) f(k / width, k % width);
     });
     Crew::barrier();
-  }
-
-  template <int A, int B, int C, class F> WARPENV_FN void nested(F f) const {
-    cells<A * B * C>([&](int r, uint32_t i) { f(r, i / (B * C), i / C % B, i % C); });
   }
 
   // report(r, i) where holds(r, i) does not. The first pass has no branch, so its loads overlap.

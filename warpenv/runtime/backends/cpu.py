@@ -6,8 +6,8 @@ import os
 import torch
 
 from warpenv.runtime.backends import compilers
-from warpenv.runtime.geometry import Target
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.geometry import Target
+from warpenv.runtime.plan.layout import Layout
 
 BYTES_PER_THREAD = 48 * 1024  # less work than this does not repay waking a thread
 
@@ -35,9 +35,11 @@ class CpuKernel:
         self._run = ctypes.CDLL(str(compilers.host_library(source, flags))).warpenv_run
         self._run.restype = None
         alone = debug or num_envs <= layout.tiling.tile_size  # one thread keeps printf in order
-        self._work_bytes = 0 if alone else num_envs * layout.passed_bytes
+        self._work_bytes = num_envs * layout.passed_bytes
+        self._may_share = not alone and self._work_bytes >= 2 * BYTES_PER_THREAD
 
     def run(self, data: bytes, outputs: bytes, call: bytes) -> None:
-        self._run(data, outputs, call, threads_for(self._work_bytes))
+        threads = threads_for(self._work_bytes) if self._may_share else 1
+        self._run(data, outputs, call, threads)
 
     sample = run  # the call's flags tell them apart

@@ -15,8 +15,8 @@ import torch
 from warpenv.runtime import private
 from warpenv.runtime.backends import cache, compilers
 from warpenv.runtime.backends.caps import Caps
-from warpenv.runtime.geometry import Target
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.geometry import Target
+from warpenv.runtime.plan.layout import Layout
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 

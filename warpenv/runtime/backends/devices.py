@@ -12,8 +12,8 @@ import torch
 from warpenv.errors import CompileError, DeviceError
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.backends.cpu import CpuKernel
-from warpenv.runtime.geometry import Target
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.geometry import Target
+from warpenv.runtime.plan.layout import Layout
 
 Launch = Callable[[bytes, bytes, bytes], None]  # the packed Data, Outputs and Call of tile.cuh
 

@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from warpenv.runtime.codegen import cpp
-from warpenv.runtime.layout import mask_words
+from warpenv.runtime.plan.layout import mask_words
 from warpenv.schema import Actions
 
 # Written out with their figures as constants, branches step up to twice as fast as from a table.

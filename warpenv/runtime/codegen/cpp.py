@@ -27,10 +27,13 @@ _RESERVED = frozenset(_RESERVED_TEXT.split())
 def identifier(name: str) -> str:
     """The name in a kernel: other characters become `_`, a keyword gains one, and it starts with a letter."""
     word = re.sub(r"\W", "_", name, flags=re.ASCII)
-    return f"{word}_" if word in _RESERVED else word if word[:1].isalpha() else f"n{word}"
+    if word in _RESERVED:
+        return f"{word}_"
+    return word if word[:1].isalpha() else f"n{word}"
 
 
 def check_distinct(names: Iterable[str], owner: str) -> None:
+    """Raise ValueError if two of `names` have one identifier."""
     seen: dict[str, str] = {}
     for name in names:
         word = identifier(name)
@@ -42,6 +45,7 @@ def check_distinct(names: Iterable[str], owner: str) -> None:
 
 
 def string(text: str) -> str:
+    """A string literal, with every byte that could mean something escaped."""
     escaped = re.sub(
         rb"[^\w ./\[\]-]", lambda byte: b"\\%03o" % byte[0][0], text.encode(errors="surrogateescape")
     )

@@ -3,11 +3,11 @@
 import re
 
 from warpenv.declare.description import BUILT_IN_MEMBERS, ActuatorDescription, GroupDescription
-from warpenv.runtime import staging
 from warpenv.runtime.codegen import action_table, cpp
 from warpenv.runtime.codegen.definitions import Definitions, Member, initialiser
 from warpenv.runtime.codegen.writers import Writers, dotted
-from warpenv.runtime.layout import Layout, Location, Observed
+from warpenv.runtime.plan import staging
+from warpenv.runtime.plan.layout import Layout, Location, Observed
 from warpenv.runtime.protocol import FAULT_RECORD, CallFlag, FaultKind
 
 

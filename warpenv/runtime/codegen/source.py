@@ -6,7 +6,7 @@ from pathlib import Path
 from warpenv.errors import CompileError
 from warpenv.files import CUDA_SRC
 from warpenv.runtime.codegen import cpp, guards, header
-from warpenv.runtime.layout import Layout
+from warpenv.runtime.plan.layout import Layout
 
 FRAMEWORK_HEADERS = CUDA_SRC / "warpenv"
 GENERATED_HEADER = Path("<generated header>")

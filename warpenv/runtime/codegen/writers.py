@@ -9,7 +9,7 @@ from warpenv import schema
 from warpenv.runtime.codegen import cpp
 from warpenv.runtime.codegen.definitions import Definitions
 from warpenv.runtime.codegen.token_writer import token_writer
-from warpenv.runtime.staging import ITEM, Route
+from warpenv.runtime.plan.staging import ITEM, Route
 from warpenv.schema import Element
 
 

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from warpenv.declare.description import FieldDescription, GroupDescription, describe
 from warpenv.declare.spec import MAX_STACK, Spec, State
-from warpenv.runtime import staging
-from warpenv.runtime.geometry import SHARED_MEMORY, Target, Tiling, default_team_size
+from warpenv.runtime.plan import staging
+from warpenv.runtime.plan.geometry import SHARED_MEMORY, Target, Tiling, default_team_size
 from warpenv.schema import Element, Image, stacked
 
 PREFETCHED_BYTES = 32  # an agent or a thread: a longer array is seldom read whole in a step

@@ -1,0 +1,1 @@
+"""Where a simulator's arrays lie, and which threads work on them."""
