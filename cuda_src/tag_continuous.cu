@@ -58,7 +58,9 @@ __device__ bool step(Env& env, Team& team) {
       atomic_add(env.tags_made[tagger], 1);
     }
     env.just_left[i] = tagger >= 0 && env.runner_exits_game_after_tagged;
-    runner.alive = env.in_game[i] = env.in_game[i] && !env.just_left[i];
+    const bool stays = env.in_game[i] && !env.just_left[i];
+    env.in_game[i] = stays;
+    runner.alive = stays;
     if (last_step && runner.alive) runner.reward += env.end_of_game_reward_for_runner;
   });
   const int tags = team.sum(env.taggers, [&](auto tagger) {

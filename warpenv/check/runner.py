@@ -21,8 +21,6 @@ def findings(
 
     Raises ValueError for a bad declaration.
     """
-    if type(env).declare is Environment.declare:
-        raise ValueError(f"{type(env).__name__} must define declare(), which returns a Spec")
     examination = Examination(env, options)
     has_fault = False
     for name in CHECKS:

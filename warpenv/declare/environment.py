@@ -60,7 +60,7 @@ class Environment(BaseModel):
 
     def declare(self) -> Spec:
         """The groups, fields and rules that follow from these settings. Every environment defines it."""
-        raise NotImplementedError(f"{type(self).__name__} must define declare(), which returns a Spec")
+        raise ValueError(f"{type(self).__name__} must define declare(), which returns a Spec")
 
     def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
         """Draw one replica's fields as (height, width, 3) bytes."""

@@ -37,6 +37,7 @@ struct int2 { int x, y; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline int2 make_int2(int x, int y) { return {x, y}; }
 #else
+#define WARPENV_COLD __noinline__
 #define WARPENV_UNROLL _Pragma("unroll")
 #define WARPENV_NO_UNROLL _Pragma("unroll 1")
 #endif

@@ -8,15 +8,6 @@ namespace warpenv::probe {
 // The engine reads and writes the workspace around the rules, so none of their loads and stores is dead.
 WARPENV_FN void expose_workspace(const Tile& tile) { asm volatile("" : : "r"(tile.work) : "memory"); }
 
-WARPENV_FN void probe_step(const Tile& tile) {
-  auto status = plan::Status::in(tile);
-  play(Rows<true>{tile}, STEPPING, false, [&](Env& env, Team& team, int r) {
-    if (!(status(r) & PLAYS)) return;
-    bool terminates = ::step(env, team);
-    team.once([&] { status(r) = terminates ? PLAYS | TERMINATES : PLAYS; });
-  });
-}
-
 WARPENV_FN void probe_observe(const Tile& tile) {
   play(Rows<true>{tile}, OBSERVING, false, [](Env& env, Team& team, int) { ::observe(env, team); });
 }
@@ -24,7 +15,7 @@ WARPENV_FN void probe_observe(const Tile& tile) {
 __attribute__((used)) static void run(const Data& data, const Outputs& outputs, const Call& call, int64_t tiles) {
   for_tiles(data, outputs, call, 0, tiles, [](const Tile& tile) {
     expose_workspace(tile);
-    probe_step(tile);
+    play_step(tile);
     expose_workspace(tile);
     probe_observe(tile);
     expose_workspace(tile);

@@ -107,17 +107,21 @@ template <class Rows> WARPENV_FN void restart(Rows rows) {
   });
 }
 
+WARPENV_FN void play_step(const Tile& tile) {
+  auto status = plan::Status::in(tile);
+  play(Rows<true>{tile}, STEPPING, false, [&](Env& env, Team& team, int r) {
+    if (!(status(r) & PLAYS)) return;
+    bool terminates = ::step(env, team);
+    team.once([&] { status(r) = terminates ? PLAYS | TERMINATES : PLAYS; });
+  });
+}
+
 WARPENV_FN void run_tile(const Tile& tile) {
   Rows<true> all{tile};
   auto status = plan::Status::in(tile);
   choose_replicas(tile);
   plan::groups([&](auto group) { prepare_group<decltype(group)>(tile); });
-  if (tile.has(STEP))
-    play(all, STEPPING, false, [&](Env& env, Team& team, int r) {
-      if (!(status(r) & PLAYS)) return;
-      bool terminates = ::step(env, team);
-      team.once([&] { status(r) = terminates ? PLAYS | TERMINATES : PLAYS; });
-    });
+  if (tile.has(STEP)) play_step(tile);
   report_episode(tile);
   plan::groups([&](auto group) { report_group<decltype(group)>(tile); });
   if (tile.has(CLEAR_FINAL)) clear_final_outputs(tile);

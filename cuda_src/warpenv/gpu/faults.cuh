@@ -43,9 +43,16 @@ WARPENV_FN void note(int64_t replica, const Fault& fault) {
   if (WARPENV_STOP_AT_FAULT && earlier > MOST_FAULTS) __trap();
 }
 
-WARPENV_FN void from_rules(const Fault& fault) {
+// Out of line, so that rules with many checks stay small. Plain arguments travel in registers, where a struct would not.
+__device__ WARPENV_COLD static void note_for_this_thread(int kind, const char* name, int agent, int value, int limit,
+                                                         const char* file, int line) {
   const int64_t tile = int64_t(blockIdx.x) * WARPENV_TILES_PER_BLOCK + thread() / Crew::SIZE;
-  note(NARROW ? tile * WARPENV_TILE_SIZE + thread() % Crew::SIZE : tile, fault);
+  const int64_t replica = NARROW ? tile * WARPENV_TILE_SIZE + thread() % Crew::SIZE : tile;
+  note(replica, {kind, name, agent, value, limit, {file, line}});
+}
+
+WARPENV_FN void from_rules(const Fault& fault) {
+  note_for_this_thread(fault.kind, fault.name, fault.agent, fault.value, fault.limit, fault.line.file, fault.line.number);
 }
 WARPENV_FN void from_framework(FaultRecord*, int64_t replica, const Fault& fault) { note(replica, fault); }
 
