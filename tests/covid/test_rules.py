@@ -188,7 +188,6 @@ def test_outliving_the_history_is_an_error(device):
     sim.reset()
     with pytest.raises(ValueError, match="episode_length=900 changes the compiled kernel"):
         sim.data["episode_length"] = 900
-    sim.data["episode_length"].fill_(900)
     sim.data["t"] = 600
     with pytest.raises(ValueError, match=r"covid\.cu:\d+: an episode longer than"):
         sim.step(sim.sample_actions())
@@ -198,4 +197,4 @@ def test_outliving_the_history_is_an_error(device):
 def test_a_replica_takes_at_most_20_kb():
     sim = warpenv.make("covid", 64, "cpu")
     state = sum(x.nbytes for x in sim.data.of_kind("state", "parameter", "random", "scratch").values())
-    assert state + sum(x.nbytes for x in sim.reset()._binding.written) <= 64 * 20_000
+    assert state + sum(x.nbytes for x in sim.reset()._binding.tensors) <= 64 * 20_000

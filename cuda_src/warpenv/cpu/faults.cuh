@@ -77,9 +77,9 @@ WARPENV_COLD static void record_earliest(FaultRecord* record) {
 }
 
 // The framework reports its own faults outside its vectorised loops.
-WARPENV_COLD static void from_framework(FaultRecord* record, int64_t replica, const Fault& fault) {
+WARPENV_COLD static void from_framework(FaultRecord* record, int64_t first_replica, int r, const Fault& fault) {
   record_earliest(record);
-  record_fault(record, replica, fault);
+  record_fault(record, first_replica + r, fault);
 }
 
 WARPENV_FN void end_call(FaultRecord* record) {

@@ -29,7 +29,7 @@ struct Tile {
   WARPENV_FN bool has(uint64_t flag) const { return call.flags & flag; }
   // A fault of replica r that the framework has found.
   WARPENV_FN void fail(int r, FaultKind kind, const char* group = "", int agent = -1, int64_t value = 0, int limit = 0) const {
-    faults::from_framework(data.fault, first + r, {kind, group, agent, value, limit, {"", 0}});
+    faults::from_framework(data.fault, first, r, {kind, group, agent, value, limit, {"", 0}});
   }
 };
 

@@ -25,7 +25,7 @@ WARPENV_KERNEL(warpenv_run) {
   faults::begin_call();
   if (tile.has(STEP)) prefetch_state(tile), verify_actions(tile);
   run_tile(tile);
-  faults::end_call(data.fault);
+  faults::end_call(data.fault, tile.first);
 }
 
 WARPENV_KERNEL(warpenv_sample) {

@@ -22,7 +22,7 @@ WARPENV_FN uint32_t thread() {
 
 struct Noted {
   int count;
-  int64_t replica;
+  int r;  // the replica, within the tile
   Fault first;
 };
 
@@ -37,30 +37,28 @@ WARPENV_FN void begin_call() {
 }
 WARPENV_FN void begin_phase() {}
 
-WARPENV_FN void note(int64_t replica, const Fault& fault) {
+WARPENV_FN void note(int r, const Fault& fault) {
   const int earlier = atomicAdd(&noted().count, 1);
-  if (earlier == 0) noted().replica = replica, noted().first = fault;
+  if (earlier == 0) noted().r = r, noted().first = fault;
   if (WARPENV_STOP_AT_FAULT && earlier > MOST_FAULTS) __trap();
 }
 
 // Out of line, so that rules with many checks stay small. Plain arguments travel in registers, where a struct would not.
 __device__ WARPENV_COLD static void note_for_this_thread(int kind, const char* name, int agent, int value, int limit,
                                                          const char* file, int line) {
-  const int64_t tile = int64_t(blockIdx.x) * WARPENV_TILES_PER_BLOCK + thread() / Crew::SIZE;
-  const int64_t replica = NARROW ? tile * WARPENV_TILE_SIZE + thread() % Crew::SIZE : tile;
-  note(replica, {kind, name, agent, value, limit, {file, line}});
+  note(NARROW ? thread() % Crew::SIZE : 0, {kind, name, agent, value, limit, {file, line}});
 }
 
 WARPENV_FN void from_rules(const Fault& fault) {
   note_for_this_thread(fault.kind, fault.name, fault.agent, fault.value, fault.limit, fault.line.file, fault.line.number);
 }
-WARPENV_FN void from_framework(FaultRecord*, int64_t replica, const Fault& fault) { note(replica, fault); }
+WARPENV_FN void from_framework(FaultRecord*, int64_t, int r, const Fault& fault) { note(r, fault); }
 
 template <class Rules> WARPENV_FN void run_rules(int, Rules rules) { rules(); }
 
-WARPENV_FN void end_call(FaultRecord* record) {
+WARPENV_FN void end_call(FaultRecord* record, int64_t first_replica) {
   Crew::barrier();
-  if (thread() % Crew::SIZE == 0 && noted().count) record_fault(record, noted().replica, noted().first);
+  if (thread() % Crew::SIZE == 0 && noted().count) record_fault(record, first_replica + noted().r, noted().first);
 }
 
 }  // namespace warpenv::faults
