@@ -13,11 +13,12 @@ from typing import Any
 import torch
 
 from warpenv.check.play import RandomPlay, say_nothing
-from warpenv.check.values import Difference, Values, flattened, values_of
+from warpenv.check.values import Difference, Values, values_of
 from warpenv.errors import KernelError, WarpenvError
 from warpenv.registry import EnvironmentLike, make
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.snapshot import Snapshot
+from warpenv.sim.trees import flattened
 
 # A GPU fuses multiplications with additions, sums in another order and has its own sinf and expf. Each
 # costs a few parts in 10⁷, which one step's cancellations and divisions can magnify some hundred times.

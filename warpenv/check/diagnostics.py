@@ -38,9 +38,8 @@ class _Warning:
 
     @property
     def is_certain(self) -> bool:
-        return (
-            self.option in CERTAIN or "X<=Y<=Z" in self.text
-        )  # which shares its option with matters of taste
+        is_chained_comparison = "X<=Y<=Z" in self.text  # it shares its option with matters of taste
+        return self.option in CERTAIN or is_chained_comparison
 
     @property
     def place(self) -> Place | None:

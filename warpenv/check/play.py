@@ -25,7 +25,8 @@ class RandomPlay:
 
         Episodes may outlast the run, so all are truncated shortly before its end.
         """
-        limit = sim.env.max_episode_steps or INT_MAX
+        # The limit that it was made with, since a play that was abandoned may have left another.
+        limit = int(sim.spec.fields["max_episode_steps"].value or INT_MAX)
         truncating_step = self.num_steps - self.num_steps // 8
         _set_time_limit(sim, limit)
         self.announce("at reset")

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from warpenv.check.backends import advance
-from warpenv.check.values import Values, declared, flattened
+from warpenv.check.values import Values, declared
 from warpenv.declare.environment import Environment
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.snapshot import Snapshot
+from warpenv.sim.trees import flattened
 
 # reference(env, data, actions) gets a replica's fields before a step, and its actions, in numpy.
 # It returns what it expects afterwards: fields by name, and a Step's attributes, such as "reward".

@@ -1,27 +1,17 @@
 """What a call produced, as named host tensors with replicas first, and where two such sets differ."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
+from warpenv.sim.trees import flattened
 
 Values = dict[str, Tensor]
 
 SMALLEST_SCALE = 0.1  # values near zero are mostly differences of larger ones, and inherit their rounding
-
-
-def flattened(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves of nested dicts, under dotted names."""
-    if isinstance(tree, Mapping):
-        for key, child in tree.items():
-            yield from flattened(child, f"{path}.{key}" if path else key)
-    elif tree is not None:
-        yield path, tree
 
 
 def outputs_of(step: Step) -> Values:

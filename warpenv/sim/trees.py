@@ -1,7 +1,16 @@
-"""Nested dicts, made from flat lists of their leaves."""
+"""Between nested dicts and flat lists of their leaves."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+
+def flattened(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dicts in their order, under dotted names. None is no leaf."""
+    if isinstance(tree, Mapping):
+        for key, child in tree.items():
+            yield from flattened(child, f"{path}.{key}" if path else key)
+    elif tree is not None:
+        yield path, tree
 
 
 def nest(paths: Iterable[tuple[str, ...]], values: Iterable[Any]) -> dict[str, Any]:

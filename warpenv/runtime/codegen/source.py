@@ -10,6 +10,7 @@ from warpenv.runtime.plan.layout import Layout
 
 FRAMEWORK_HEADERS = CUDA_SRC / "warpenv"
 GENERATED_HEADER = Path("<generated header>")
+CODE = Path("<code>")  # stands for the file of a Spec's `code`
 _INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*"([^"]+)"')
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 
@@ -23,10 +24,7 @@ def assemble(layout: Layout, debug: bool = False, guard_divisions: bool = True) 
     """
     paster, spec = _Paster(guard_divisions), layout.spec
     generated = paster.text(header.generate(layout, debug), GENERATED_HEADER)
-    if spec.source is None:
-        rules = paster.text(spec.code or "", Path("<code>"))
-    else:
-        rules = paster.file(Path(spec.source))
+    rules = paster.file(Path(spec.source)) if spec.source else paster.text(spec.code or "", CODE)
     entry_points = paster.file(FRAMEWORK_HEADERS / "engine" / "entry.cuh")
     stop_at_fault = f"#define WARPENV_STOP_AT_FAULT {int(debug or paster.met_open_loop)}"
     return "\n".join([stop_at_fault, generated, rules, entry_points])
@@ -43,7 +41,7 @@ class _Paster:
         if path in self.closed:
             return ""
         try:
-            text = path.read_text(encoding="utf-8-sig", errors="replace")
+            text = read_rules(path)
         except OSError as error:
             raise CompileError(f"cannot read the kernel source {path}: {error.strerror}") from error
         self.closed.add(path)
@@ -59,14 +57,19 @@ class _Paster:
         name = cpp.string(str(path).replace('"', "'"))  # nvcc does not escape a quote on its way to ptxas
         lines = [f"#line 1 {name}"]
         for number, line in enumerate(text.split("\n"), 1):
-            if included := _included_file(line, path):
+            if included := included_file(line, path):
                 lines += [self.file(included), f"#line {number + 1} {name}"]
             else:
                 lines.append(line)
         return "\n".join(lines)
 
 
-def _included_file(line: str, includer: Path) -> Path | None:
+def read_rules(path: Path) -> str:
+    """The text of a kernel file, which is the same under any line ending and with or without a BOM."""
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def included_file(line: str, includer: Path) -> Path | None:
     """The file that `line` includes in quotes, from beside the includer or the shipped kernels."""
     if include := _INCLUDE.match(line):
         for folder in (includer.parent, CUDA_SRC):

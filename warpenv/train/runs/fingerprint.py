@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,8 @@ from pydantic import BaseModel
 from warpenv.declare.environment import Environment
 from warpenv.declare.spec import Field, Scratch, Spec
 from warpenv.files import CUDA_SRC
+from warpenv.runtime.codegen import source
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
 MAX_NAMES_TOLD = 8
 
 
@@ -92,7 +91,7 @@ def _rules(spec: Spec) -> dict[str, str]:
     digests: dict[str, str] = {}
     if spec.source is None:
         digests["the Spec's code"] = _digest(spec.code or "")
-        waiting = [Path(name) for name in _INCLUDE.findall(spec.code or "")]
+        waiting = _included_files(spec.code or "", source.CODE)
     else:
         waiting = [Path(spec.source)]
     seen = set()
@@ -101,10 +100,14 @@ def _rules(spec: Spec) -> dict[str, str]:
         if path in seen or not path.is_file() or path.is_relative_to(CUDA_SRC):
             continue
         seen.add(path)
-        text = path.read_text(encoding="utf-8-sig", errors="replace")  # the same under any line ending
+        text = source.read_rules(path)
         digests[path.name] = _digest(digests.get(path.name, ""), text)  # two folders may use one name
-        waiting += [path.parent / name for name in _INCLUDE.findall(text)]
+        waiting += _included_files(text, path)
     return digests
+
+
+def _included_files(text: str, includer: Path) -> list[Path]:
+    return [file for line in text.split("\n") if (file := source.included_file(line, includer))]
 
 
 def _shipped_code_digest(env: Environment) -> str:

@@ -295,10 +295,8 @@ class Trainer:
 
     def checkpoint(self) -> Checkpoint:
         """All that is needed to go on exactly from here. Every process must call it."""
-        rank, snapshot = (
-            distributed.rank(),
-            self.sim.snapshot(),
-        )  # raises any fault that a kernel has recorded
+        rank = distributed.rank()
+        snapshot = self.sim.snapshot()  # raises any fault that a kernel has recorded
         own = prefixed(f"simulator/{rank}", snapshot.tensors)
         own |= prefixed(f"random/{rank}", {self.sim.device.type: self._random.state})
         own |= prefixed(f"memory/{rank}", self._memories())
