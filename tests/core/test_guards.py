@@ -7,8 +7,11 @@ import torch
 from tests.schema.kernels import simulator
 from warpenv import Constant, Group, Parameter, Spec, State
 from warpenv.check.vectorising import scalar_phases
-from warpenv.errors import KernelError
+from warpenv.errors import CompileError, KernelError
+from warpenv.runtime.backends import compilers
+from warpenv.runtime.codegen import source
 from warpenv.runtime.codegen.guards import guard_divisions, has_open_loop
+from warpenv.runtime.plan.layout import Layout
 from warpenv.schema import And, Array, Continuous, Discrete, Set
 
 INT_MIN = -(2**31)
@@ -168,6 +171,10 @@ template <class T> __device__ Pair operator/(Pair pair, T by) { return {pair.x /
 __device__ float2 operator/(float2 v, float by) { return {v.x / by, v.y / by}; }
 __device__ Pair& operator/=(Pair& pair, int by) { return pair = pair / by; }
 template <class... T> __device__ int chain(T... values) { return (... / values); }
+template <int N> struct Row { static constexpr int size = N; };
+template <int N, int K> __device__ Row<N / K> split(Row<N>, Row<K>) { return {}; }
+#define FOR_INT2(op) __device__ int2 operator op(int2 v, int by) { return {v.x op by, v.y op by}; }
+FOR_INT2(/) FOR_INT2(%)
 #define SIDE 8
 #define CELLS (64 / SIDE)
 #if CELLS / SIDE != 1
@@ -180,6 +187,7 @@ __device__ float unusual(int zero, int two) {
   float2 v = make_float2(1, 2) / two;
   bool infinite = 1.f / zero > 1e30f;  /* not an integer division */
   float ones = pair.y / SCALE + v.y + infinite + sizes[0] / sizes[1];
+  ones *= split(Row<6>(), Row<6>()).size * (make_int2(3, 0) % two).x;
   return ones + chain(8, 2, 2) + CELLS / *pointer / sizeof(int);
 }
 """
@@ -232,3 +240,13 @@ __device__ bool step(Env& env, Team& team) {
     step_once(sim)
     expected = [values.min(1), values.max(1), values.argmin(1), (values % 2**32).max(1)]
     assert sim.data["found"].T.tolist() == np.stack(expected).tolist()
+
+
+def test_unusual_divisions_compile_for_a_gpu():
+    try:
+        compilers.nvcc()
+    except CompileError as error:
+        pytest.skip(str(error))
+    spec = spec_of("env.real[i] = unusual(env.a[i], env.b[i])", top=UNUSUAL_DIVISIONS)
+    text = source.assemble(Layout(simulator(spec, 1, "cpu").spec, "cuda"))
+    assert "warpenv_run" in compilers.nvcc_report(text, "sm_90")

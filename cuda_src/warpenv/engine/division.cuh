@@ -5,7 +5,7 @@
 #pragma once
 #include "warpenv/engine/faults.cuh"
 
-#define WARPENV_DIVISOR (::warpenv::DivisorOn{{__FILE__, __LINE__}})
+#define WARPENV_DIVISOR ::warpenv::DivisorOn()
 #define WARPENV_CONSTEXPR __host__ __device__ __forceinline__ constexpr  // sizes are divided at compile time too
 
 namespace warpenv {
@@ -40,6 +40,9 @@ template <class T> struct Divisor {
 
 struct DivisorOn {
   Line line;
+
+  // The line comes from default arguments, since a division in a template's signature may hold no string.
+  WARPENV_CONSTEXPR DivisorOn(const char* file = __builtin_FILE(), int number = __builtin_LINE()) : line{file, number} {}
 
   template <class T> WARPENV_CONSTEXPR auto operator->*(T value) const {
     if constexpr (IS_WHOLE<T>) return Divisor<T>{value, line};

@@ -13,6 +13,7 @@ _INERT = r"""
 """
 _WORD = r"""
     operator\s*[/%](?![/*])
+  | [/%]=?\s*[,)]                                            # an operator as a macro's argument
   | [/%]\s*\.\.\. | \.\.\.\s*[/%](?![/*])                    # fold expressions
   | \.?\d(?:'?[\w.])*                                        # a number, in which ' parts the digits
   | \w+
