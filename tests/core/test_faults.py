@@ -148,7 +148,7 @@ def declared(**changes):
     [
         ({"fields": {"x": State(float, "agnets")}}, "'x' has the dimension 'agnets'"),
         ({"fields": {"agents": State(float)}}, "both be called agents"),
-        ({"fields": {"t": State(float)}}, "both be called t"),
+        ({"fields": {"t": State(float)}}, "cannot be called 't'"),
         ({"fields": {"x": State(float, 2**13, 2**13)}}, "the limit is"),
         ({"fields": {"x": State(float, 2, pool=[1, 2])}}, "pool of 'x'"),
         ({"fields": {"x": float}}, "'x' must be of type Field"),

@@ -133,7 +133,11 @@ DIVISIONS = {
     4: "{ env.out[i] = env.a[i]; env.out[i] %= env.b[i]; }",
     5: "env.out[i] = 1 + int64_t(env.a[i]) * 2 / -env.b[i] * 3",
     6: "env.out[i] = SHARE(env.a[i], env.b[i])",
+    7: "env.out[i] = Id{env.a[i]} / env.b[i]",
 }
+DIVIDERS = """#define SHARE(n, parts) ((n) / (parts))
+struct Id { int n; __device__ operator int() const { return n; } };
+#line 2"""
 
 
 def truncated(a, b):
@@ -142,12 +146,12 @@ def truncated(a, b):
 
 @TEAMS
 def test_integer_division_is_c_s_unless_it_is_undefined(back_end, team_size):
-    spec = spec_of(switch(DIVISIONS), top="#define SHARE(n, parts) ((n) / (parts))", team_size=team_size)
+    spec = spec_of(switch(DIVISIONS), top=DIVIDERS, team_size=team_size)
     sim = started(spec, back_end, 35)
     rng = np.random.default_rng(0)
     a, b = rng.integers(-999, 999, (35, 3)), rng.choice([-7, -1, 1, 2, 30], (35, 3))
     quotient, remainder = truncated(a, b), np.fmod(a, b)
-    expected = [quotient, remainder, quotient, remainder, 1 + truncated(2 * a, -b) * 3, quotient]
+    expected = [quotient, remainder, quotient, remainder, 1 + truncated(2 * a, -b) * 3, quotient, quotient]
     for which, result in zip(DIVISIONS, expected, strict=True):
         sim.data["a"], sim.data["b"], sim.data["which"] = a, b, which
         step_once(sim)
@@ -180,6 +184,11 @@ FOR_INT2(/) FOR_INT2(%)
 #if CELLS / SIDE != 1
 #error the preprocessor divides too
 #endif
+template <class T> struct Vec { T x; };
+template <class T> __device__ Vec<T> operator/(Vec<T> v, T by) { return {v.x / by}; }
+template <class T> __device__ Vec<T>& operator%=(Vec<T>& v, T by) { v.x %= by; return v; }
+struct Fixed { int raw; __device__ Fixed(int whole) : raw(256 * whole) {} };
+__device__ int operator/(Fixed a, Fixed b) { return a.raw / b.raw; }
 __device__ float unusual(int zero, int two) {
   int sizes[WHOLE / HALF] = {'/', R"(/ ")"[0]}, *pointer = &two;
   Pair pair = Pair{8, 16} / two;
@@ -188,11 +197,17 @@ __device__ float unusual(int zero, int two) {
   bool infinite = 1.f / zero > 1e30f;  /* not an integer division */
   float ones = pair.y / SCALE + v.y + infinite + sizes[0] / sizes[1];
   ones *= split(Row<6>(), Row<6>()).size * (make_int2(3, 0) % two).x;
+  Vec<int> vec = Vec<int>{6} / two;
+  vec %= two;
+  struct { unsigned low : 4; } bits{2};
+  bits.low /= 2;
+  ones *= vec.x * bits.low * (Fixed(2) / two);
   return ones + chain(8, 2, 2) + CELLS / *pointer / sizeof(int);
 }
 """
 
 
+@pytest.mark.filterwarnings("error")
 def test_other_uses_of_the_operators_keep_their_meaning(device):
     sim = started(spec_of("env.real[i] = unusual(env.a[i], env.b[i])", top=UNUSUAL_DIVISIONS), device)
     sim.data["b"] = 2
@@ -202,7 +217,7 @@ def test_other_uses_of_the_operators_keep_their_meaning(device):
 
 def test_guarding_keeps_lines_and_inert_text():
     text = 'a /\n b; // c / d\n/* e %\n f */ "g / h" \'%\'\n#include "x/y.h"\n'
-    assert guard_divisions(text).replace(" WARPENV_DIVISOR->* ", "", 1) == text
+    assert guard_divisions(text).replace(" WARPENV_DIVISOR ", "", 1) == text
 
 
 @pytest.mark.parametrize(
@@ -242,6 +257,7 @@ __device__ bool step(Env& env, Team& team) {
     assert sim.data["found"].T.tolist() == np.stack(expected).tolist()
 
 
+@pytest.mark.filterwarnings("error")
 def test_unusual_divisions_compile_for_a_gpu():
     try:
         compilers.nvcc()
@@ -250,3 +266,25 @@ def test_unusual_divisions_compile_for_a_gpu():
     spec = spec_of("env.real[i] = unusual(env.a[i], env.b[i])", top=UNUSUAL_DIVISIONS)
     text = source.assemble(Layout(simulator(spec, 1, "cpu").spec, "cuda"))
     assert "warpenv_run" in compilers.nvcc_report(text, "sm_90")
+
+
+def test_rules_that_cannot_take_a_guard_still_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPENV_CACHE_DIR", str(tmp_path))
+    top = "#define SIDE 8\n#define CELLS (64 / SIDE)\n#define ENOUGH (CELLS > 4)\n"
+    top += "#if ENOUGH\nconstexpr int MANY = 1;\n#endif"
+    with pytest.warns(UserWarning, match="cannot be checked"):
+        sim = started(spec_of("env.out[i] = CELLS / MANY", top=top), "cpu")
+    step_once(sim)
+    assert sim.data["out"].unique().tolist() == [8]
+
+
+def test_an_error_in_a_division_is_told_of_the_author_s_text():
+    with pytest.raises(CompileError, match=r"rejected the kernel: <code>:1\b"):
+        started(spec_of(top="constexpr int NONE = 0, SHARE = 8 / NONE;"), "cpu")
+
+
+def test_an_index_beyond_32_bits_does_not_wrap_into_range():
+    sim = started(spec_of("env.out[int64_t(env.a[i]) << 32] = 1"), "cpu")
+    sim.data["a"] = 1
+    with pytest.raises(KernelError, match="out of range for out"):
+        step_once(sim)

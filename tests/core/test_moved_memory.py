@@ -1,6 +1,8 @@
 """Whatever is done to a tensor that a simulator handed out, its next call is right or raises."""
 
+import copy
 import multiprocessing
+import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -157,3 +159,13 @@ def test_sampled_actions_are_new_each_time(twins):
     held = [sim.sample_actions() for _ in range(6)]
     for actions in held:
         assert_same(actions, twin.sample_actions())
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda storage: pickle.loads(pickle.dumps(storage))])
+def test_a_copy_of_rollout_storage_has_steps_of_its_own(twins, copied):
+    sim, twin = twins
+    original = sim.rollout_storage(2)
+    storage = copied(original)
+    step_both(sim, twin, storage.out[1])
+    assert_same(storage.obs["walkers"][1], twin.observe().obs["walkers"])
+    assert not original.obs["walkers"].any()

@@ -209,3 +209,9 @@ def test_a_setting_cannot_be_named_like_an_argument(function):
     for name in named:
         with pytest.raises(ValueError, match=f"a setting cannot be called {name!r}"):
             pydantic.create_model("Poker", __base__=Herd, **{name: (int, 5)})
+
+
+def test_a_setting_is_no_attribute_of_the_simulator():
+    sim = warpenv.make("cartpole", device="cpu")
+    with pytest.raises(AttributeError, match=r"sim.data\['gravity'\]"):
+        sim.gravity = 100

@@ -8,7 +8,7 @@ from warpenv.check.findings import Result
 from warpenv.check.places import Place
 from warpenv.declare.spec import Spec
 from warpenv.runtime.backends import compilers
-from warpenv.runtime.codegen import source
+from warpenv.runtime.codegen import guards, source
 from warpenv.runtime.plan.layout import Layout
 
 ARCHITECTURE = "sm_80"  # which every toolkit from CUDA 11 to 13 can compile for
@@ -51,7 +51,7 @@ class _Warning:
 
 def host_warnings(spec: Spec) -> dict[Place, Result]:
     """One result for each line of the rules that g++ warns about. Raises CompileError."""
-    text = source.assemble(Layout(spec, "cpu"), guard_divisions=False)
+    text = guards.without_guards(source.assemble(Layout(spec, "cpu")))
     by_place: dict[Place, list[_Warning]] = {}
     for warning in _parse(compilers.host_report(text, WARNING_FLAGS)):
         if warning.place:

@@ -66,7 +66,8 @@ class _Remark:
 def scalar_phases(spec: Spec) -> Iterator[str]:
     """A message for each phase of `step` and `observe` that did not vectorise. Raises CompileError."""
     layout = Layout(spec, "cpu")
-    remarks = _remarks(source.assemble(layout) + (CUDA_SRC / "warpenv/debug/probe.cuh").read_text("utf-8"))
+    probed = source.assemble(layout) + (CUDA_SRC / "warpenv/debug/probe.cuh").read_text("utf-8")
+    remarks = compilers.build_guarded_if_possible(_remarks, probed)
     by_loop: dict[Place | str, list[_Remark]] = {}  # a phase in a helper is compiled once for each caller
     for remark in remarks:
         if remark.is_about_sharing and (name := _name_of_loop(remark, layout.tiling.narrow)):

@@ -76,6 +76,14 @@ class Simulator:
     def __repr__(self) -> str:
         return f"<Simulator of {self.num_envs} × {type(self.env).__name__} on {self.device}>"
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        settings = vars(self).get("_settings")
+        if settings and name in type(settings.env).model_fields and name not in vars(self):
+            raise AttributeError(
+                f"{name} is a setting: change it with sim.data[{name!r}] = ..., or give it to make"
+            )
+        super().__setattr__(name, value)
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a simulator cannot be copied or pickled: make another, and restore this one's snapshot()"

@@ -63,3 +63,17 @@ class RolloutStorage(_Tensors):
     """A Step's tensors with a leading axis of time. `out[t]` is the Step that is their row t."""
 
     out: Sequence[Step] = ()
+
+    def __reduce__(self) -> tuple[Any, tuple]:
+        """A copy's Steps are made anew, since pickling would give each row memory of its own."""
+        return _storage_of, ({each.name: getattr(self, each.name) for each in fields(_Tensors)},)
+
+
+def _storage_of(tensors: dict[str, Any]) -> RolloutStorage:
+    def row(node: Any, t: int) -> Any:
+        if isinstance(node, dict):
+            return {key: row(child, t) for key, child in node.items()}
+        return None if node is None else node[t]
+
+    steps = [Step(**row(tensors, t)) for t in range(len(tensors["terminated"]))]
+    return RolloutStorage(**tensors, out=tuple(steps))

@@ -1,11 +1,19 @@
 // Integer division that reports a zero divisor, where a CPU would raise a signal and a GPU make up a result.
 //
-// runtime/codegen/guards.py turns the rules' `a / b` into `a / WARPENV_DIVISOR->* b`, and `a /= b` into
-// `a /= WARPENV_DIVISOR = b`; the same for `%`. Each operator there takes exactly the divisor as its right side.
+// runtime/codegen/guards.py turns the rules' `a / b` into `a / WARPENV_DIVISOR b`, and `a /= b` into
+// `a /= WARPENV_DIVISOR_IS b`; the same for `%`. Each macro ends in an operator whose right side is exactly the divisor.
 #pragma once
+#include <utility>
+
 #include "warpenv/engine/faults.cuh"
 
-#define WARPENV_DIVISOR ::warpenv::DivisorOn()
+#ifdef WARPENV_UNGUARDED
+#define WARPENV_DIVISOR
+#define WARPENV_DIVISOR_IS
+#else
+#define WARPENV_DIVISOR ::warpenv::DivisorOn()->*
+#define WARPENV_DIVISOR_IS ::warpenv::DivisorOn() =
+#endif
 #define WARPENV_CONSTEXPR __host__ __device__ __forceinline__ constexpr  // sizes are divided at compile time too
 
 namespace warpenv {
@@ -55,5 +63,23 @@ template <class A, class T, IfNumber<A> = 0> WARPENV_CONSTEXPR auto operator/(A 
 template <class A, class T, IfNumber<A> = 0> WARPENV_CONSTEXPR auto operator%(A a, Divisor<T> b) { return a % b.for_dividing(a); }
 template <class A, class T, IfNumber<A> = 0> WARPENV_CONSTEXPR A& operator/=(A& a, Divisor<T> b) { return a /= b.for_dividing(a); }
 template <class A, class T, IfNumber<A> = 0> WARPENV_CONSTEXPR A& operator%=(A& a, Divisor<T> b) { return a %= b.for_dividing(a); }
+
+// A dividend of a class gets the plain divisor, so that its own operator is found as it would have been. One whose
+// operator is a template for any divisor takes the Divisor itself.
+struct Stranger {};
+#define WARPENV_FOR_CLASSES(op, name)                                                                                  \
+  template <class A, class = void> constexpr bool name = false;                                                        \
+  template <class A> constexpr bool name<A, decltype(void(std::declval<A>() op Stranger()))> = true;                   \
+  template <class A, class T, std::enable_if_t<std::is_class_v<std::remove_reference_t<A>> && !name<A>, int> = 0>      \
+  WARPENV_CONSTEXPR auto operator op(A&& a, Divisor<T> b)->decltype(static_cast<A&&>(a) op b.value) {                  \
+    using Result = decltype(static_cast<A&&>(a) op b.value);                                                           \
+    constexpr bool STANDS_FOR_AN_INTEGER = std::is_integral_v<Result> && std::is_convertible_v<A, Result>;             \
+    if constexpr (STANDS_FOR_AN_INTEGER) return static_cast<A&&>(a) op b.for_dividing(Result(a));                      \
+    else return static_cast<A&&>(a) op b.value;                                                                        \
+  }
+WARPENV_FOR_CLASSES(/, TAKES_ANY_DIVISOR)
+WARPENV_FOR_CLASSES(%, TAKES_ANY_MODULUS)
+WARPENV_FOR_CLASSES(/=, TAKES_ANY_DIVISOR_IN_PLACE)
+WARPENV_FOR_CLASSES(%=, TAKES_ANY_MODULUS_IN_PLACE)
 
 }  // namespace warpenv

@@ -7,12 +7,17 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from warpenv.errors import CompileError
 from warpenv.runtime.backends import cache
 from warpenv.runtime.backends.caps import Caps, ToolError
+from warpenv.runtime.codegen.guards import without_guards
+
+Built = TypeVar("Built")
 
 HOST_FLAGS = (
     "-std=c++17",
@@ -138,6 +143,23 @@ def nvcc_report(source: str, arch: str) -> str:
     return cache.fetch_text(inputs, lambda: _compile(command, source, ".cu")[1])
 
 
+def build_guarded_if_possible(build: Callable[[str], Built], source: str) -> Built:
+    """`build(source)`, or if the compiler rejects that, the build of the rules just as they were written.
+
+    So an error is always about the author's own text. And a few correct divisions cannot take a guard: one
+    that assigns to a bit-field, say.
+    """
+    try:
+        return build(source)
+    except ToolError:
+        raise
+    except CompileError as error:
+        reason = str(error).partition("\n")[0]
+    built = build(without_guards(source))
+    warnings.warn(f"a division in these rules cannot be checked, so none is. {reason}", stacklevel=1)
+    return built
+
+
 def _host_macros() -> list[str]:
     """The predefined macros, which give the compiler's version and every feature of the CPU."""
     printed = describe(*host_compiler(), "-march=native", "-dM", "-E", "-x", "c++", os.devnull)
@@ -146,6 +168,10 @@ def _host_macros() -> list[str]:
 
 def _compile(command: Sequence[str], source: str, suffix: str) -> tuple[bytes, str]:
     """The binary, and what the compiler printed."""
+    return build_guarded_if_possible(lambda text: _compile_once(command, text, suffix), source)
+
+
+def _compile_once(command: Sequence[str], source: str, suffix: str) -> tuple[bytes, str]:
     with tempfile.TemporaryDirectory(prefix="warpenv-") as folder:
         Path(folder, f"kernel{suffix}").write_text(source, encoding="utf-8")
         printed = run([*command, f"kernel{suffix}", "-o", "kernel.out"], folder)

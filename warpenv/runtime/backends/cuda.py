@@ -61,7 +61,8 @@ def _stream_beside(index: int, torch_stream: int) -> tuple[Any, torch.cuda.Strea
 def _cubin(source: str, arch: str) -> Path:
     nvcc = compilers.nvcc()
     inputs = [source, arch, *compilers.NVCC_FLAGS, compilers.describe(nvcc, "--version")]
-    return cache.fetch(inputs, ".cubin", lambda: _compile(nvcc, source, arch))
+    build = functools.partial(_compile, nvcc, arch=arch)
+    return cache.fetch(inputs, ".cubin", lambda: compilers.build_guarded_if_possible(build, source))
 
 
 def _compile(nvcc: str, source: str, arch: str) -> bytes:

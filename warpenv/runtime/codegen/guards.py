@@ -18,11 +18,13 @@ _WORD = r"""
   | \.?\d(?:'?[\w.])*                                        # a number, in which ' parts the digits
   | \w+
 """
-_DEFINITION = r"^[ \t]*\#[ \t]*define\b(?:\\\n|[^\n])*"
 _FLAGS = re.VERBOSE | re.DOTALL | re.MULTILINE
-_SAFE_DIVISOR = re.compile(r"\s*(?:[1-9]|0?\.\d)")  # a literal that is positive, or a float
-
-_BLANKED = re.compile(rf"(?P<inert>{_INERT}) | {_WORD}", _FLAGS)
+_TOKEN = re.compile(rf"(?P<inert>{_INERT}) | {_WORD} | (?P<division>[/%]=?)", _FLAGS)
+_CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if\b(.*)", re.MULTILINE)
+_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(?P<name>\w+)(?:\\\n|.)*", re.MULTILINE)
+_LITERAL = r"\s*(?:[1-9]|0?\.\d)"  # the start of one that is positive, or a float
+_SAFE_DIVISOR = re.compile(_LITERAL)
+_SAFE_RIGHT_SIDE = re.compile(rf"{_LITERAL}[\w.']*\s*[;,)] | \s*\{{", re.VERBOSE)
 _LOOP = re.compile(r"\b(?:while|goto)\b|\bfor\s*\((?P<header>[^{};]*(?:;[^{};]*){0,2})")
 _COUNTED = re.compile(
     r"""
@@ -35,26 +37,29 @@ _COUNTED = re.compile(
 
 def guard_divisions(text: str) -> str:
     """`text` with each divisor marked for cuda_src/warpenv/engine/division.cuh. Lines keep their numbers."""
-    # `#if` could not evaluate a guarded macro, so those of a file that tests them stay as they are.
-    macros = set(re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", text, re.MULTILINE))
-    conditions = " ".join(re.findall(r"^[ \t]*#[ \t]*(?:el)?if\b.*", text, re.MULTILINE))
-    skipped = [_DEFINITION] if macros & set(re.findall(r"\w+", conditions)) else []
-    token = re.compile("|".join([*skipped, _INERT, _WORD, "(?P<division>[/%]=?)"]), _FLAGS)
+    # A macro that `#if` evaluates is a constant, and the preprocessor could not read its guard.
+    tested = set(re.findall(r"\w+", " ".join(_CONDITION.findall(text))))
+    constants = [found.span() for found in _DEFINITION.finditer(text) if found["name"] in tested]
 
     def guarded(found: re.Match[str]) -> str:
         operator = found["division"]
-        if not operator:
+        if not operator or any(start <= found.start() < end for start, end in constants):
             return found[0]
-        if operator.endswith("="):
-            return f"{operator} WARPENV_DIVISOR = "
-        if _SAFE_DIVISOR.match(text, found.end()):
-            return operator
-        return f"{operator} WARPENV_DIVISOR->* "
+        if operator in ("/", "%") and not _SAFE_DIVISOR.match(text, found.end()):
+            return f"{operator} WARPENV_DIVISOR "
+        if operator in ("/=", "%=") and not _SAFE_RIGHT_SIDE.match(text, found.end()):
+            return f"{operator} WARPENV_DIVISOR_IS "
+        return found[0]
 
-    return token.sub(guarded, text)
+    return _TOKEN.sub(guarded, text)
+
+
+def without_guards(source: str) -> str:
+    """A whole source in which the marks of `guard_divisions` come to nothing."""
+    return f"#define WARPENV_UNGUARDED\n{source}"
 
 
 def has_open_loop(text: str) -> bool:
     """Whether some loop's end may depend on what its body reads, as a search's does."""
-    code = _BLANKED.sub(lambda found: " " if found["inert"] else found[0], text)
+    code = _TOKEN.sub(lambda found: " " if found["inert"] else found[0], text)
     return any(not _COUNTED.match(loop["header"] or "") for loop in _LOOP.finditer(code))

@@ -14,6 +14,10 @@ from warpenv.runtime.protocol import FAULT_RECORD, CallFlag, FaultKind
 def generate(layout: Layout, debug: bool) -> str:
     """All that precedes the rules. Raises ValueError where two of the author's names would become one."""
     spec, tiling = layout.spec, layout.tiling
+    if taken := [name for name in (*spec.groups, *spec.fields) if name in BUILT_IN_MEMBERS]:
+        raise ValueError(
+            f"a field, setting or group cannot be called {taken[0]!r}: every Env has that member"
+        )
     cpp.check_distinct([*BUILT_IN_MEMBERS, *spec.groups, *spec.fields], "fields, settings and groups")
     cpp.check_distinct(spec.sizes, "sizes")
     cpp.check_distinct(spec.metrics, "metrics")

@@ -15,14 +15,13 @@ _INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*"([^"]+)"')
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 
 
-def assemble(layout: Layout, debug: bool = False, guard_divisions: bool = True) -> str:
+def assemble(layout: Layout, debug: bool = False) -> str:
     """The generated header, the rules and the entry points, with quoted includes pasted in.
 
     The text alone then decides a build, so it is the cache's key, and no path reaches a command line.
-    `#line` keeps errors and debuggers pointing at the real files. Without `guard_divisions` the rules
-    stay exactly as they were written, which suits a compiler's warnings.
+    `#line` keeps errors and debuggers pointing at the real files.
     """
-    paster, spec = _Paster(guard_divisions), layout.spec
+    paster, spec = _Paster(), layout.spec
     generated = paster.text(header.generate(layout, debug), GENERATED_HEADER)
     rules = paster.file(Path(spec.source)) if spec.source else paster.text(spec.code or "", CODE)
     entry_points = paster.file(FRAMEWORK_HEADERS / "engine" / "entry.cuh")
@@ -31,8 +30,7 @@ def assemble(layout: Layout, debug: bool = False, guard_divisions: bool = True) 
 
 
 class _Paster:
-    def __init__(self, guard_divisions: bool) -> None:
-        self.guard_divisions = guard_divisions
+    def __init__(self) -> None:
         self.met_open_loop = False  # in the author's files
         self.closed: set[Path] = set()  # files being pasted, and those marked `#pragma once`
 
@@ -53,7 +51,7 @@ class _Paster:
     def text(self, text: str, path: Path) -> str:
         if path != GENERATED_HEADER and not path.is_relative_to(FRAMEWORK_HEADERS):
             self.met_open_loop |= guards.has_open_loop(text)
-            text = guards.guard_divisions(text) if self.guard_divisions else text
+            text = guards.guard_divisions(text)
         name = cpp.string(str(path).replace('"', "'"))  # nvcc does not escape a quote on its way to ptxas
         lines = [f"#line 1 {name}"]
         for number, line in enumerate(text.split("\n"), 1):
