@@ -1,11 +1,13 @@
-"""An assignment to an adapter takes effect or raises."""
+"""An assignment to an adapter, or an argument of it, takes effect or raises."""
 
 import pkgutil
+from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector import AutoresetMode
 
 import warpenv
 from warpenv.adapters.vector import VectorEnv
@@ -21,10 +23,14 @@ ADAPTERS = [
 LIBRARIES = {"pettingzoo": "pettingzoo", "sb3": "stable_baselines3", "torchrl": "torchrl"}
 
 
+def adapter_class(name):
+    pytest.importorskip(LIBRARIES.get(name.partition(":")[0], "gymnasium"))
+    return pkgutil.resolve_name(f"warpenv.adapters.{name}")
+
+
 @pytest.fixture(params=ADAPTERS)
 def adapter(request):
-    pytest.importorskip(LIBRARIES.get(request.param.partition(":")[0], "gymnasium"))
-    return pkgutil.resolve_name(f"warpenv.adapters.{request.param}")("cartpole", device="cpu")
+    return adapter_class(request.param)("cartpole", device="cpu")
 
 
 def pushed(sim):
@@ -44,6 +50,7 @@ def test_a_setting_is_read_and_changed(adapter):
         ("length", AttributeError, "no setting 'length'.*pole_half_length"),
         ("angle", AttributeError, r"sim\.data"),
         ("sutton_barto_reward", AttributeError, "make a new one with sutton_barto_reward=-1"),
+        ("np_random", AttributeError, r"np_random would have no effect.*reset\(seed="),
         ("sim", AttributeError, "fixed"),
         ("pole_mass", ValueError, "greater than 0"),
     ],
@@ -98,3 +105,41 @@ def test_a_subclass_keeps_attributes_of_its_own():
     envs.reset()
     envs.step([0])
     assert envs.steps == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["vector:VectorEnv", "group:GroupVectorEnv", "sb3:SB3VecEnv", "torchrl:TorchRLEnv"]
+)
+def test_a_run_files_number_of_worlds_is_the_default(name, tmp_path):
+    run_file = tmp_path / "run.yaml"
+    run_file.write_text("env: cartpole\nnum_envs: 7\n")
+    assert adapter_class(name)(run_file, device="cpu").sim.num_envs == 7
+    assert adapter_class(name)(run_file, device="cpu", num_envs=1).sim.num_envs == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "value"),
+    [
+        ("single:SingleEnv", "autoreset", "same_step"),
+        ("single:SingleEnv", "num_envs", 2),
+        ("pettingzoo:ParallelEnv", "autoreset", "same_step"),
+        ("pettingzoo:ParallelEnv", "num_envs", 2),
+        ("sb3:SB3VecEnv", "autoreset", "disabled"),
+        ("sb3:SB3VecEnv", "autoreset_mode", "next_step"),
+        ("sb3:SB3VecEnv", "tensors", True),
+        ("torchrl:TorchRLEnv", "autoreset", "disabled"),
+    ],
+)
+def test_what_an_adapter_chooses_itself_is_refused_in_words(name, option, value):
+    with pytest.raises(ValueError, match=f"{option}={value!r} cannot be chosen: "):
+        adapter_class(name)("cartpole", device="cpu", **{option: value})
+
+
+@pytest.mark.parametrize("name", ["vector:VectorEnv", "group:GroupVectorEnv"])
+def test_the_two_names_of_the_autoreset_mode_must_agree(name):
+    make = partial(adapter_class(name), "cartpole", device="cpu")
+    assert make().sim.autoreset == "next_step"
+    assert make(autoreset="disabled").sim.autoreset == "disabled"
+    assert make(autoreset="disabled", autoreset_mode=AutoresetMode.DISABLED).sim.autoreset == "disabled"
+    with pytest.raises(ValueError, match="autoreset_mode='next_step' and autoreset='disabled' disagree"):
+        make(autoreset="disabled", autoreset_mode="next_step")

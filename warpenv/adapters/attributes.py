@@ -31,6 +31,11 @@ class SettingAttributes:
             super().__setattr__(name, value)
         elif name == "sim" or name in self._FIXED:
             raise AttributeError(f"{name} is fixed once a {type(self).__name__} is made: make a new one")
+        elif name == "np_random" and not self._is_subclassed():
+            raise AttributeError(
+                "the rules draw from the simulator's own streams, so assigning np_random would have no "
+                "effect: seed them with reset(seed=...)"
+            )
         elif name in self._setting_names and name not in own:
             self._change_setting(name, value)
         elif name in own or hasattr(type(self), name) or self._is_subclassed():

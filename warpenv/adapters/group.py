@@ -48,7 +48,7 @@ class GroupVectorEnv(BaseVectorEnv):
         env: EnvironmentLike,
         group: str | None = None,
         others: Mapping[str, GroupPolicy | str] | None = None,
-        num_envs: int = 1,
+        num_envs: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__(env, num_envs, **options)

@@ -12,6 +12,7 @@ import torch
 
 from warpenv.adapters import spaces
 from warpenv.adapters.attributes import SettingAttributes
+from warpenv.adapters.options import for_one_world
 from warpenv.adapters.rendering import render_metadata
 from warpenv.adapters.transfer import Selection, Shape, open_transfer, unbatch
 from warpenv.errors import WarpenvError
@@ -197,7 +198,7 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
 
     def _connect(self, env: EnvironmentLike, options: Mapping[str, Any]) -> None:
         """Make the simulator, and select the outputs that are shown."""
-        self.sim = sim = make(env, 1, autoreset="disabled", **options)
+        self.sim = sim = make(env, **for_one_world(options, "ParallelEnv"))
         outputs, selection = sim.outputs.tree, Selection(sim)
         tree = {flag: outputs[flag] for flag in ("terminated", "truncated")}
         tree["groups"] = {}

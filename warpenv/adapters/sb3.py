@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 
 from warpenv.adapters.attributes import SettingAttributes
 from warpenv.adapters.group import GroupVectorEnv
+from warpenv.adapters.options import with_fixed
 from warpenv.adapters.transfer import unbatch
 
 
@@ -24,7 +25,11 @@ class SB3VecEnv(SettingAttributes, VecEnv):
     _FIXED = ("num_envs", "rows", "others", "render_mode")
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        self.rows = rows = GroupVectorEnv(*arguments, autoreset_mode="same_step", tensors=False, **options)
+        reason = "SB3 needs numpy arrays, and a reset in the step that ends an episode"
+        options = with_fixed(
+            options, reason, autoreset="same_step", autoreset_mode="same_step", tensors=False
+        )
+        self.rows = rows = GroupVectorEnv(*arguments, **options)
         self.sim, self.others, self.render_mode = rows.sim, rows.others, rows.render_mode
         if isinstance(rows.single_action_space, gymnasium.spaces.Dict):
             raise ValueError(

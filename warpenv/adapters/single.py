@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 
 from warpenv.adapters.attributes import SettingAttributes
+from warpenv.adapters.options import for_one_world
 from warpenv.adapters.rendering import render_metadata
 from warpenv.adapters.worlds import Worlds
 from warpenv.registry import EnvironmentLike, make
@@ -27,8 +28,9 @@ class SingleEnv(SettingAttributes, gymnasium.Env):
     def __init__(
         self, env: EnvironmentLike, render_mode: str | None = None, device: str = "cpu", **options: Any
     ) -> None:
+        options = for_one_world(options, "SingleEnv")
         try:
-            self.sim = make(env, 1, device, "disabled", **options)
+            self.sim = make(env, device=device, **options)
         except ValueError as error:
             if unknown := [name for name in options if f"unknown setting {name!r}" in str(error)]:
                 raise UnknownKeywordError(f"unexpected keyword argument {unknown[0]!r}: {error}") from None

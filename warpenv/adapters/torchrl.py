@@ -13,6 +13,7 @@ from torchrl.envs import EnvBase
 
 from warpenv.adapters import spaces
 from warpenv.adapters.attributes import SettingAttributes
+from warpenv.adapters.options import with_fixed
 from warpenv.declare.spec import Group
 from warpenv.registry import EnvironmentLike, make
 from warpenv.runtime import seeding
@@ -71,7 +72,8 @@ class TorchRLEnv(SettingAttributes, EnvBase):
 
     def __init__(self, env: EnvironmentLike, num_envs: int | None = None, **options: Any) -> None:
         # TorchRL does the resets. Under next_step, it may also step on past replicas that have ended.
-        sim = make(env, num_envs, autoreset="next_step", **options)
+        options = with_fixed(options, "TorchRL resets a TorchRLEnv itself", autoreset="next_step")
+        sim = make(env, num_envs, **options)
         super().__init__(device=sim.device, batch_size=torch.Size([sim.num_envs]))
         self.sim, self.is_closed = sim, False
         self.group_map = {

@@ -25,6 +25,19 @@ def _autoreset_mode(mode: AutoresetMode | str) -> AutoresetMode:
     )
 
 
+def _chosen_mode(
+    autoreset_mode: AutoresetMode | str | None, autoreset: AutoresetMode | str | None
+) -> AutoresetMode:
+    """The mode, given under gymnasium's name, under that of `make`, or not at all."""
+    modes = {_autoreset_mode(mode) for mode in (autoreset_mode, autoreset) if mode is not None}
+    if len(modes) > 1:
+        raise ValueError(
+            f"autoreset_mode={autoreset_mode!r} and autoreset={autoreset!r} disagree. "
+            "They are two names of one option: give only one"
+        )
+    return modes.pop() if modes else AutoresetMode.NEXT_STEP
+
+
 class BaseVectorEnv(SettingAttributes, gymnasium.vector.VectorEnv):
     """What a VectorEnv is, whether its rows are worlds or agents."""
 
@@ -33,15 +46,15 @@ class BaseVectorEnv(SettingAttributes, gymnasium.vector.VectorEnv):
     def __init__(
         self,
         env: EnvironmentLike,
-        num_envs: int = 1,
-        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        num_envs: int | None = None,
+        autoreset_mode: AutoresetMode | str | None = None,
         tensors: bool = False,
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise ValueError(f"render_mode must be None or 'rgb_array', got {render_mode!r}")
-        self.autoreset_mode = _autoreset_mode(options.pop("autoreset", autoreset_mode))
+        self.autoreset_mode = _chosen_mode(autoreset_mode, options.get("autoreset"))
         options["autoreset"] = self.autoreset_mode.name.lower()
         self.sim = make(env, num_envs, **options)
         self.num_envs, self.render_mode, self.tensors = self.sim.num_envs, render_mode, tensors
@@ -115,13 +128,14 @@ class VectorEnv(BaseVectorEnv):
     """Returns new numpy arrays, or with `tensors=True` new tensors on the simulator's device.
 
     An environment with a single agent has plain spaces, as gymnasium's own do. Other keywords go to `make`.
+    By default `num_envs` is a run file's number, or one, and `autoreset_mode` is next_step.
     """
 
     def __init__(
         self,
         env: EnvironmentLike,
-        num_envs: int = 1,
-        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        num_envs: int | None = None,
+        autoreset_mode: AutoresetMode | str | None = None,
         tensors: bool = False,
         render_mode: str | None = None,
         **options: Any,
