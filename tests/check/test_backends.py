@@ -113,3 +113,16 @@ def test_a_real_difference_is_named(sims, change, message):
 
 def test_compare_backends_takes_the_options_of_make():
     assert compare_backends(Drift, 3, steps=4, device="cpu", debug=True, autoreset="next_step").compared == 15
+
+
+@pytest.mark.parametrize("name", ["steps", "seed", "tolerance"])
+def test_compare_backends_never_takes_a_setting_for_its_own_argument(name):
+    class Clash(Drift):
+        steps: int = 1
+        seed: int = 1
+        tolerance: float = 1
+
+    options = {"num_envs": 1, "device": "cpu", "debug": True}
+    with pytest.raises(ValueError, match=f"'{name}' is both an option of the check and a setting of Clash"):
+        compare_backends(Clash, **options, **{name: 2})
+    assert compare_backends(Clash(**{name: 5}), steps=2, **options).compared == 3

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from warpenv.check.arguments import refuse_ambiguous
 from warpenv.check.play import RandomPlay, say_nothing
 from warpenv.check.values import Difference, Values, values_of
 from warpenv.errors import KernelError, WarpenvError
@@ -54,18 +55,24 @@ def compare_backends(
     env: EnvironmentLike,
     /,
     num_envs: int = UNEVEN_BATCH,
-    steps: int = 40,
-    seed: int = 0,
+    steps: int | None = None,
+    seed: int | None = None,
     device: str = "cuda",
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     **settings: Any,
 ) -> Agreement:
     """Raise `Mismatch` unless `device` agrees with the CPU. `settings` are those of `make`.
 
-    Both run in this process. Raises DeviceError if `device` cannot be used.
+    By default `steps` is 40, `seed` is 0 and `tolerance` is 2e-4. Giving one that is also a setting raises
+    ValueError, unless `env` is an instance. Both run in this process. Raises DeviceError if `device` cannot
+    be used.
     """
-    with make(env, num_envs, "cpu", **settings) as cpu, make(env, num_envs, device, **settings) as other:
-        return compare(cpu, partial(advance, other), steps, seed, tolerance)
+    options: dict[str, Any] = {"steps": steps, "seed": seed, "tolerance": tolerance}
+    given = {name: value for name, value in options.items() if value is not None}
+    with make(env, num_envs, "cpu", **settings) as cpu:
+        refuse_ambiguous(given, env, cpu.env)
+        with make(env, num_envs, device, **settings) as other:
+            return compare(cpu, partial(advance, other), **given)
 
 
 def advance(sim: Simulator, start: Snapshot, resetting: bool) -> Values:
@@ -81,7 +88,7 @@ def advance(sim: Simulator, start: Snapshot, resetting: bool) -> Values:
 def compare(
     sim: Simulator,
     other: Side,
-    steps: int,
+    steps: int = 40,
     seed: int = 0,
     tolerance: float = TOLERANCE,
     announce: Callable[[str], None] = say_nothing,

@@ -5,6 +5,7 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
+from warpenv.check.arguments import refuse_ambiguous
 from warpenv.check.backends import Mismatch
 from warpenv.check.examination import Examination, Options
 from warpenv.check.findings import CHECKS, CheckError, Finding, Report, Result
@@ -70,14 +71,8 @@ def examine(env: EnvironmentLike, /, **arguments: Any) -> Report:
     """
     options = {each.name: arguments.pop(each.name) for each in fields(Options) if each.name in arguments}
     resolved = resolve(env, **arguments)
-    name = type(resolved).__name__
-    ambiguous = set(options) & set(type(resolved).model_fields)
-    if ambiguous and not isinstance(env, Environment):
-        raise ValueError(
-            f"{min(ambiguous)!r} is both an option of the check and a setting of {name}. "
-            f"Pass an instance, {name}(...), which holds its own settings."
-        )
-    return Report(name, list(findings(resolved, Options(**options))))
+    refuse_ambiguous(options, env, resolved)
+    return Report(type(resolved).__name__, list(findings(resolved, Options(**options))))
 
 
 def check(env: EnvironmentLike, /, **arguments: Any) -> Report:
