@@ -13,6 +13,7 @@ from warpenv.check.findings import CHECKS
 from warpenv.check.vectorising import scalar_phases
 from warpenv.cli import main
 from warpenv.envs import BUILT_IN
+from warpenv.runtime.backends import compilers
 from warpenv.schema import Continuous, Discrete
 
 SLOW = ("nvcc", "gpu", "vectorising")
@@ -191,6 +192,48 @@ def test_warnings_name_the_authors_lines_and_none_of_ours():
     assert effect.level == "mistake" and "never set" in effect.message
 
 
+@pytest.mark.parametrize(
+    ("body", "effect"),
+    [
+        ("float bonus; if (env.t == 2) bonus = 1; env.x = bonus;", "in step 1, data.x of replica 0 differs"),
+        ("int who; if (env.t == 2) who = 0; env.one[who].reward = 1;", "index -16843010 is out of range"),
+    ],
+)
+def test_a_variable_that_is_set_on_one_path_only_is_a_mistake(body, effect):
+    *_, found = warnings_about(
+        f"__device__ bool step(Env& env, Team& team) {{\n team.once([&] {{ {body} }});\n return false; }}"
+    )
+    assert found.level == "mistake" and "never set" in found.message
+    assert effect in found.message and "<code>:3:" in found.message
+
+
+def test_an_unset_variable_is_found_without_any_warning():
+    (found,) = warnings_about(
+        """__device__ bool step(Env& env, Team& team) {
+          team.once([&] { float two[2]; two[env.t % 2] = 1; env.x = two[env.t / 2 % 2]; });
+          return false;
+        }"""
+    )
+    assert found.level == "mistake" and "never set" in found.message
+
+
+def test_rules_that_never_repeat_are_not_blamed_on_an_unset_variable():
+    (found,) = warnings_about(
+        """#include <unistd.h>
+        __device__ bool step(Env& env, Team& team) {
+          team.once([&] { env.x = getpid() + rand() % 1000; });
+          return false;
+        }"""
+    )
+    assert found.level == "passed"
+
+
+def test_a_compiler_that_cannot_fill_variables_does_not_pass_them(monkeypatch):
+    monkeypatch.setattr(compilers, "can_fill_locals", lambda: False)
+    (found,) = warnings_about("__device__ bool step(Env& env, Team& team) { return false; }")
+    assert found.level == "skipped" and "g++ 12" in found.message
+
+
 def test_warnings_are_about_divisions_as_they_were_written():
     (by_zero,) = warnings_about("__device__ bool step(Env& env, Team& team) { return env.t / 0; }")
     assert "division by zero\n  <code>:2:" in by_zero.message
@@ -236,6 +279,50 @@ def test_a_narrow_team_is_told_which_function_and_which_loop():
     (advice,) = scalar_phases(HOST_HELPER.full_spec())
     assert advice.startswith("step, across replicas")
     assert "<code>:2: float halved" in advice
+
+
+def crowd(first_phase, size=40, **options):
+    """Rules whose second phase has an index that cannot be proved, and whose third has none."""
+
+    class Crowd(Environment):
+        def declare(self):
+            return Spec(
+                code=f"""#include <assert.h>
+                __device__ bool step(Env& env, Team& team) {{
+                  team.each({size}, [&](int i) {{ {first_phase} }});
+                  team.each({size}, [&](int i) {{ env.y[i] = env.x[i + env.t]; }});
+                  team.each({size}, [&](int i) {{ env.x[i] += 1; }});
+                  return false;
+                }}
+                __device__ void reset(Env& env, Team& team) {{}}
+                __device__ void observe(Env& env, Team& team) {{}}""",
+                groups={"all": Group(size, Continuous(1), Discrete(2))},
+                fields={"x": State(int, "all"), "y": State(int, "all")},
+                **options,
+            )
+
+    return Crowd().full_spec()
+
+
+HALVING = "while (env.x[i] > 1) env.x[i] >>= 1;"
+
+
+def test_an_open_ended_loop_is_named_and_so_are_the_phases_that_its_checks_hold_up():
+    looping, checked = sorted(scalar_phases(crowd(HALVING)), key=lambda advice: "<code>:4:" in advice)
+    assert "<code>:3:" in looping and "open-ended" not in looping
+    assert re.search("(?s)<code>:4:.*open-ended loop.*bound the loop, or set check_indices=False", checked)
+    (only,) = scalar_phases(crowd(HALVING, check_indices=False))
+    assert "<code>:3:" in only
+
+
+def test_a_narrow_team_with_an_open_ended_loop_and_unproved_indices_is_told_too():
+    (advice,) = scalar_phases(crowd(HALVING, size=2))
+    assert advice.startswith("step, across replicas")
+
+
+def test_a_phase_with_an_assert_is_scalar():
+    (advice,) = scalar_phases(crowd("assert(env.x[i] >= 0); env.x[i] *= 3;", check_indices=False))
+    assert "<code>:3:" in advice and "any `assert` in it" in advice
 
 
 def test_many_masked_branches_get_advice_within_a_small_cap(monkeypatch):

@@ -21,24 +21,18 @@ _POISON_BITS = -1  # the NaN with which a debug build fills float scratch, read 
 Checksums = dict[tuple[str, str], list[int]]  # for a moment and a value's name, one for each replica
 
 
-def faults(sim: Simulator, play: RandomPlay) -> Iterator[Result]:
-    """Only play: the debug build raises KernelError itself."""
-    play.run(sim)
-    yield "passed", "indices, masks, Sets and requirements"
-
-
 def repeats(sim: Simulator, alone: Simulator, play: RandomPlay) -> Iterator[Result]:
     """One seed must give one trajectory, on a second run and in `alone`, which is a batch of one replica."""
     sim.reset(seed=play.seed)
     start = sim.snapshot()  # the rules may change a Parameter, which no reset puts back
     first = checksums_of(sim, play)
     sim.restore(start)
-    if change := _first_change(first, checksums_of(sim, play)):
+    if change := first_change(first, checksums_of(sim, play)):
         remedy = "keep all state in fields, not in static variables, and draw from `rng`"
         yield "mistake", f"one seed gave two trajectories: {change} differs; {remedy}"
         return
     alone.reset(seed=play.seed)
-    if change := _first_change(first, checksums_of(alone, play)):
+    if change := first_change(first, checksums_of(alone, play)):
         remedy = "replicas must share no static or global variable"
         yield (
             "mistake",
@@ -55,7 +49,7 @@ def checksums_of(sim: Simulator, play: RandomPlay) -> Checksums:
     }
 
 
-def _first_change(first: Checksums, second: Checksums) -> str:
+def first_change(first: Checksums, second: Checksums) -> str:
     """Where two trajectories part, or nothing. `second` may have fewer replicas."""
     for (moment, name), checksums in second.items():
         for replica, checksum in enumerate(checksums):

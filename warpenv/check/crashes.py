@@ -16,8 +16,13 @@ from warpenv.runtime.backends import compilers
 from warpenv.runtime.backends.caps import ToolError
 from warpenv.runtime.plan.geometry import Target
 
-# An index outside a C array stops at its own line, before it can damage the stack that leads there.
-DEBUG_FLAGS = (*compilers.HOST_DEBUG, "-fsanitize=bounds", "-fsanitize-undefined-trap-on-error")
+DEBUG_FLAGS = (
+    *compilers.HOST_DEBUG,
+    compilers.LOCALS_AS_ZEROS,  # unlike a simulator's own debug build, so that the two can be compared
+    # An index outside a C array stops at its own line, before it can damage the stack that leads there.
+    "-fsanitize=bounds",
+    "-fsanitize-undefined-trap-on-error",
+)
 MOST_LINES_QUOTED = 4
 SECONDS_BETWEEN_TRACES = 0.001
 DEEP_RECURSION = 20  # calls in progress from one place

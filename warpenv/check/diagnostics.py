@@ -14,6 +14,13 @@ from warpenv.runtime.plan.layout import Layout
 ARCHITECTURE = "sm_80"  # which every toolkit from CUDA 11 to 13 can compile for
 WARNING_FLAGS = (
     "-O1",  # a variable is followed into a phase's body only once that is inlined
+    # Each of these passes may give an unset variable the value from another path, and so hide the warning.
+    "-fno-tree-ccp",
+    "-fno-tree-fre",
+    "-fno-tree-copy-prop",
+    "-fno-tree-dominator-opts",
+    "-fno-tree-forwprop",
+    "-fno-ssa-phiopt",
     "-Wall",
     "-Wextra",
     "-Wno-unused-parameter",  # the three functions have a fixed signature

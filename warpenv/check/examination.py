@@ -74,15 +74,15 @@ class Examination:
         self._warned_about: set[Place] = set()
 
     def faults(self) -> list[Result]:
-        return self._play_debug_build(behaviour.faults)
+        if isinstance(self._trajectory, KernelError):
+            raise self._trajectory
+        return [("passed", "indices, masks, Sets and requirements")]
 
     def warnings(self) -> list[Result]:
         warned = diagnostics.host_warnings(self.spec)
         self._warned_about.update(warned)
-        results = list(warned.values())
-        if any("may be used uninitialized" in message for _, message in results):
-            results += self._effects_of_unset_variables()
-        return results
+        suspects = [place for place, (_, message) in warned.items() if "used uninitialized" in message]
+        return [*warned.values(), *self._effects_of_unset_variables(suspects)]
 
     def repeats(self) -> list[Result]:
         alone = self._debug_simulator(1)
@@ -168,28 +168,42 @@ class Examination:
         except CompileError as error:  # finding what does not compile is the job of `faults`
             raise ToolError(_first_line(error)) from error
 
-    def _effects_of_unset_variables(self) -> list[Result]:
+    def _effects_of_unset_variables(self, suspects: list[Place]) -> list[Result]:
         """g++ is seldom sure that a variable is unset. It is if the results depend on what it starts as."""
-        try:
-            from_zeros, from_pattern = map(self._trajectory_with_locals_set_to, ("zero", "pattern"))
-        except ToolError:
-            raise
-        except CompileError:  # g++ 11 lacks the option, so its warning stays advice
+        if not compilers.can_fill_locals():
+            return [("skipped", "playing with unset local variables needs g++ 12 or newer")]
+        from_zeros = self._trajectory
+        if isinstance(from_zeros, KernelError):  # which `faults` reports
             return []
-        if from_zeros == from_pattern:
+        # The simulator's own build, so nothing more is compiled.
+        text = source.assemble(self._sim.layout, debug=True)
+        from_pattern = self._trajectory_of(TimedKernel(text, compilers.HOST_DEBUG, self.options.call_timeout))
+        if isinstance(from_pattern, KernelError):
+            effect = str(from_pattern)
+        elif change := behaviour.first_change(from_zeros, from_pattern):
+            effect = f"{change} differs"
+        else:
             return []
-        message = "the results depend on a local variable that was never set; see the warnings"
-        return [("mistake", message)]
+        if self.repeats():  # any two plays of these rules may differ
+            return []
+        lines = [
+            f"the results depend on a local variable that was never set: with other bytes in it, {effect}"
+        ]
+        lines += [f"  see {place.quoted(self.spec)}" for place in suspects]
+        return [("mistake", "\n".join(lines))]
 
-    def _trajectory_with_locals_set_to(self, filling: str) -> behaviour.Checksums | None:
-        """None if the rules meet a fault."""
+    @cached_property
+    def _trajectory(self) -> behaviour.Checksums | KernelError:
+        """That of the usual build, in which local variables start as zeros."""
+        return self._trajectory_of(self._kernel)
+
+    def _trajectory_of(self, kernel: TimedKernel) -> behaviour.Checksums | KernelError:
+        """What the play gives, or the fault that ends it."""
         sim = self._sim
-        flags = (*crashes.DEBUG_FLAGS, f"-ftrivial-auto-var-init={filling}")
-        kernel = TimedKernel(source.assemble(sim.layout, debug=True), flags, self.options.call_timeout)
         try:
             return self._isolated(sim, kernel, lambda play, _: behaviour.checksums_of(sim, play))
-        except KernelError:
-            return None
+        except KernelError as fault:
+            return fault
 
     @cached_property
     def _sim(self) -> Simulator:

@@ -26,6 +26,8 @@ FLAGS = (
     "--param=vect-epilogues-nomask=0",  # vectorising a loop's last few items too would double the record
 )
 MOST_OBSTACLES_QUOTED = 3
+_STOPPING, _NOT_STOPPING = "#define WARPENV_STOP_AT_FAULT 1", "#define WARPENV_STOP_AT_FAULT 0"
+_ASSERT = re.compile(r"\bassert\s*\(")
 
 
 @dataclass(frozen=True)
@@ -63,23 +65,63 @@ class _Remark:
         return self.places[-len(calls) :] == calls
 
 
+_Loops = dict[Place | str, list[_Remark] | None]  # by name, why a loop is scalar, or None if it is not
+
+
 def scalar_phases(spec: Spec) -> Iterator[str]:
-    """A message for each phase of `step` and `observe` that did not vectorise. Raises CompileError."""
+    """A message for each phase of `step` and `observe` that did not vectorise. Raises CompileError.
+
+    A check that stops the rules gives a loop a second exit, and g++ files such a loop under some line inside
+    it, or under none. So a build without those stops lists the loops, and each is scalar unless g++ says
+    that it vectorised it in the real build.
+    """
     layout = Layout(spec, "cpu")
-    probed = source.assemble(layout) + (CUDA_SRC / "warpenv/debug/probe.cuh").read_text("utf-8")
-    remarks = compilers.build_guarded_if_possible(_remarks, probed)
+    text = source.assemble(layout) + (CUDA_SRC / "warpenv/debug/probe.cuh").read_text("utf-8")
+    loops = _loops(text, layout.tiling.narrow)
+    stops = list(_stops(text, spec))
+    without_stops = loops
+    if stops:
+        plain_text = "#define NDEBUG\n" + text.replace(_STOPPING, _NOT_STOPPING)
+        without_stops = _loops(plain_text, layout.tiling.narrow)
+    for name, reasons in (loops | without_stops).items():
+        if name in loops and loops[name] is None:
+            continue
+        if reasons is None:
+            yield "\n".join([_advice(name, [], spec), *(f"  held up by {stop}" for stop in stops)])
+        else:
+            yield _advice(name, reasons, spec)
+
+
+def _stops(text: str, spec: Spec) -> Iterator[str]:
+    """What can stop these rules in the middle of a phase, each with its remedy."""
+    if _STOPPING in text:
+        remedy = "bound the loop, or set check_indices=False" if spec.check_indices else "bound the loop"
+        unproved = "indices and divisors" if spec.check_indices else "divisors"
+        yield (
+            "checks that stop at a fault: an open-ended loop anywhere in the rules, such as a `while`, "
+            f"makes unproved {unproved} scalar; {remedy}"
+        )
+    if _ASSERT.search(text):
+        yield "any `assert` in it; take that out"
+
+
+def _loops(text: str, narrow: bool) -> _Loops:
+    """The loops over items or replicas that g++ has a verdict on."""
+    remarks = compilers.build_guarded_if_possible(_remarks, text)
     by_loop: dict[Place | str, list[_Remark]] = {}  # a phase in a helper is compiled once for each caller
     for remark in remarks:
-        if remark.is_about_sharing and (name := _name_of_loop(remark, layout.tiling.narrow)):
+        if remark.is_about_sharing and (name := _name_of_loop(remark, narrow)):
             by_loop.setdefault(name, []).append(remark)
+    loops: _Loops = {}
     for name, said in by_loop.items():
         failures = [remark for remark in said if remark.text.startswith("couldn't vectorize")]
-        is_fast = any(re.search("^loop vectorized|library calls", remark.text) for remark in said)
-        if failures and not is_fast:
-            reasons = [
+        if any(re.search("^loop vectorized|library calls", remark.text) for remark in said):
+            loops[name] = None
+        elif failures:
+            loops[name] = [
                 each for each in remarks if "not vectorized" in each.text and each.is_inside(failures[0])
             ]
-            yield _advice(name, reasons, spec)
+    return loops
 
 
 def _name_of_loop(loop: _Remark, narrow: bool) -> Place | str | None:

@@ -52,7 +52,11 @@ HOST_OPTIMISED = (
     "--param=large-function-insns=999999",
     "--param=large-stack-frame=999999",
 )
+# What a local variable holds until it is set. g++ 11 has neither option, and `host_library` leaves them out.
+LOCALS_AS_ZEROS = "-ftrivial-auto-var-init=zero"
+LOCALS_AS_PATTERN = "-ftrivial-auto-var-init=pattern"  # bytes of 0xFE, but a bool is false
 HOST_DEBUG = (
+    LOCALS_AS_PATTERN,
     "-O0",  # with -Og, gdb cannot stop inside a body that takes `auto`
     "-gdwarf-4",  # with version 5, addr2line 2.40 can give a line of the rules the wrong file
 )
@@ -119,8 +123,16 @@ def rejection(compiler: str, output: str) -> CompileError:
     return CompileError("\n".join([summary, "", *quoted]))
 
 
+def can_fill_locals() -> bool:
+    """Whether the host's compiler has `LOCALS_AS_ZEROS` and `LOCALS_AS_PATTERN`, which came with g++ 12."""
+    version = re.search(r"^#define __GNUC__ (\d+)$", "\n".join(_host_macros()), re.MULTILINE)
+    return version is not None and int(version[1]) >= 12
+
+
 def host_library(source: str, flags: Sequence[str] = HOST_OPTIMISED) -> Path:
     """A shared library for this machine, from the cache. Raises CompileError."""
+    if not can_fill_locals():
+        flags = [flag for flag in flags if flag not in (LOCALS_AS_ZEROS, LOCALS_AS_PATTERN)]
     command = [*host_compiler(), *HOST_FLAGS, *flags]
     inputs = [source, *command, *_host_macros()]
     return cache.fetch(inputs, ".so", lambda: _compile(command, source, ".cpp")[0])
