@@ -37,6 +37,7 @@ def test_printf(capfd):
     assert capfd.readouterr().out == "t=1 agent 0 plays 4\nt=1 agent 1 plays 2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
 def test_gdb_stops_on_the_authors_line_and_shows_its_variables():
     script = (

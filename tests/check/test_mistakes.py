@@ -356,6 +356,7 @@ def test_the_command(fault, status):
     assert json.loads(as_json.output)["passed"] == (not status)
 
 
+@pytest.mark.slow  # each takes four builds of its own
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_no_false_alarm_on_a_built_in_environment(name):
     assert set(check(name, num_envs=2, steps=30, skip=SLOW).skipped) <= {"reference", *SLOW}
