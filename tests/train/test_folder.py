@@ -4,12 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.train.commands import SMALL, refusal, succeeds
 from warpenv.train import Checkpoint, DivergedError, train
-from warpenv.train.runs.metrics import read_metrics
+from warpenv.train.runs.metrics import EventLog, read_metrics
 from warpenv.train.runs.plan import plan
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -145,3 +147,43 @@ def test_a_log_of_a_later_release_is_refused_and_kept(tmp_path):
 def test_a_bad_baseline_is_refused_before_anything_is_written(baseline, message, tmp_path):
     assert message in refusal(*TRAIN, "--out", tmp_path, "--set", f"train.baselines=['{baseline}']")
     assert not contents(tmp_path)
+
+
+def overwrite(folder, *callbacks, seed=0):
+    config = {"total_steps": 16, "rollout_length": 2, "epochs": 1, "report_episodes": 0}
+    options = {"num_envs": 4, "device": "cpu", "progress": False, "overwrite": True}
+    return train("cartpole", config, out=folder, seed=seed, callbacks=callbacks, **options)
+
+
+def test_a_callbacks_numbers_are_logged_as_they_were_at_the_time(tmp_path):
+    count = torch.zeros(())
+
+    def add(trainer, metrics):
+        metrics.update({"my/count": count.add_(1), "my/mean": np.float32(0.5), "my/flag": np.True_})
+
+    for start in 0, 2:  # when it overwrites, the metrics wait in memory
+        overwrite(tmp_path, add)
+        logged = [list(record.values())[-3:] for record in read_metrics(tmp_path / "metrics.jsonl")]
+        assert logged == [[start + 1, 0.5, 1], [start + 2, 0.5, 1]]
+
+
+def test_no_failure_of_a_log_costs_the_old_run(tmp_path, monkeypatch):
+    overwrite(tmp_path)
+    before = contents(tmp_path)
+    for added, message in (
+        ({"my/x": "text"}, "'my/x' to 'text' in iteration 1"),
+        ({"my/x": torch.ones(2)}, "'my/x' to tensor"),
+        ({"version": 2}, "the metric 'version'"),
+        ({"steps": 0}, "the metric 'steps'"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            overwrite(tmp_path, lambda trainer, metrics, added=added: metrics.update(added))
+
+    def full_disk(*arguments, **options):
+        raise OSError("No space left on device")
+
+    for owner, method in (EventLog, "write"), (Path, "write_text"):
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+            patch.setattr(owner, method, full_disk)
+            overwrite(tmp_path, seed=1)
+    assert contents(tmp_path) == before

@@ -25,7 +25,7 @@ class Callback:
     def on_iteration(self, trainer: Trainer, metrics: Metrics) -> None:
         """After each iteration, before its metrics are logged and before any checkpoint of it.
 
-        It may add to `metrics`, change settings through `trainer.sim.data`, or call `trainer.stop()`.
+        It may add numbers to `metrics`, change settings through `trainer.sim.data`, or call `trainer.stop()`.
         """
 
     def on_checkpoint(self, trainer: Trainer, path: Path) -> None:

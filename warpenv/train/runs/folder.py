@@ -5,11 +5,12 @@ A file is known by its content, since a name such as `config.yaml` says nothing 
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import filelock
 import yaml
@@ -17,7 +18,15 @@ import yaml
 from warpenv.files import atomic_path
 from warpenv.train.runs import checkpoint
 from warpenv.train.runs.checkpoint import Checkpoint
-from warpenv.train.runs.metrics import Metrics, MetricsLog, parse_record, read_lines, read_metrics
+from warpenv.train.runs.metrics import (
+    EventLog,
+    Metrics,
+    as_lines,
+    as_record,
+    parse_record,
+    read_lines,
+    read_metrics,
+)
 from warpenv.yaml_text import parse_yaml
 
 METRICS, EVENTS, CURVES = "metrics.jsonl", "tensorboard", "curves.png"
@@ -36,7 +45,7 @@ class RunFolder:
         self._run_file: dict[str, Any] = {}
         self._kept: list[dict[str, Any]] = []  # of the metrics log, where the run is resumed
         self._resumed_at: int | None = None
-        self._log: MetricsLog | None = None
+        self._logs: tuple[TextIO, EventLog] | None = None  # open from the first `save` on
         self._unlogged: list[Metrics] = []
 
     @contextmanager
@@ -114,36 +123,69 @@ class RunFolder:
     def save(self, state: Checkpoint) -> Path:
         """Write the checkpoint. The first time, and only then, clear away what it has made out of date."""
         path = self.path / checkpoint.FILE_NAME
-        if self._log is not None:
+        if self._logs is not None:
             state.save(path)
             return path
-        own, run_file_name = self.own_files(), self.run_file_name()
-        state.save(path)
-        with atomic_path(self.path / run_file_name) as temporary:
-            temporary.write_text(_stamped(yaml.safe_dump(self._run_file, sort_keys=False)), encoding="utf-8")
+        outdated = self._outdated()
+        events = self._replace_run(state)
+        self._logs = (self.path / METRICS).open("a", encoding="utf-8", buffering=1), events
+        for each in outdated:
+            each.unlink(missing_ok=True)
+        return path
+
+    def _outdated(self) -> list[Path]:
+        """The files of the earlier run that nothing is written over."""
+        own = self.own_files()
         outdated = [self.path / name for name in (CURVES, *REPORT_FILES) if name in own]
         outdated += [each for each in self.path.iterdir() if _LEFT_BY_A_KILL.fullmatch(each.name)]
         if self._resumed_at is None and own:
-            events = (self.path / EVENTS).glob("events.out.tfevents.*")
-            outdated += [each for each in events if _has_mark(each, b"speed/agent_steps_per_s")]
-        for each in outdated:
-            each.unlink(missing_ok=True)
-        self._log = MetricsLog(self.path / METRICS, self.path / EVENTS, self._kept, self._resumed_at or 0)
-        for metrics in self._unlogged:
-            self._log.write(metrics)
-        return path
+            outdated += [each for each in self._event_files() if _has_mark(each, b"speed/agent_steps_per_s")]
+        return outdated
+
+    def _replace_run(self, state: Checkpoint) -> EventLog:
+        """Write the logs so far, the run file and the checkpoint. Only then does any replace an old file."""
+        records = [*self._kept, *map(as_record, self._unlogged)]
+        settings = _stamped(yaml.safe_dump(self._run_file, sort_keys=False))
+        with ExitStack() as on_failure:
+            on_failure.callback(self._remove_events_except, self._event_files())
+            events = EventLog(self.path / EVENTS, self._resumed_at or 0)
+            on_failure.callback(events.close)
+            for metrics in self._unlogged:
+                events.write(metrics)
+            events.flush()
+            with (
+                atomic_path(self.path / self.run_file_name()) as run_file,
+                atomic_path(self.path / METRICS) as log,
+            ):
+                run_file.write_text(settings, encoding="utf-8")
+                log.write_text(as_lines(records), encoding="utf-8")
+                state.save(self.path / checkpoint.FILE_NAME)
+            on_failure.pop_all()
+        return events
+
+    def _event_files(self) -> set[Path]:
+        return set((self.path / EVENTS).glob("events.out.tfevents.*"))
+
+    def _remove_events_except(self, earlier: set[Path]) -> None:
+        for each in self._event_files() - earlier:
+            if f".{os.getpid()}." in each.name:  # another process may log here too
+                each.unlink()
 
     def log(self, metrics: Metrics) -> None:
         """Add an iteration's metrics to the logs. Before the first `save`, they wait in memory."""
-        if self._log is None:
-            self._unlogged.append(metrics)
-        else:
-            self._log.write(metrics)
+        if self._logs is None:
+            self._unlogged.append(dict(metrics))
+            return
+        lines, events = self._logs
+        lines.write(as_lines([as_record(metrics)]))
+        events.write(metrics)
 
     def close_log(self) -> None:
         """Write out what the logs still buffer."""
-        if self._log is not None:
-            self._log.close()
+        if self._logs is not None:
+            lines, events = self._logs
+            with lines:
+                events.close()
 
 
 def _head(path: Path) -> bytes:

@@ -2,9 +2,15 @@
 
 import json
 import math
+import numbers
+import reprlib
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from torch import Tensor
 
 from warpenv.files import atomic_path
 
@@ -14,6 +20,28 @@ Lines = dict[str, list[tuple[int, float]]]
 FORMAT_VERSION = 1
 PANELS_ACROSS = 3
 CURVES = ("return", "entropy", "kl", "clip_fraction", "explained_variance", "speed")
+
+
+def make_plain(metrics: dict[Any, Any], position: Metrics) -> None:
+    """Turn what a callback has put into `metrics` into Python's own numbers, in place.
+
+    `position` holds the entries by which a record is known. Raises ValueError, by key, for a change to one
+    of those and for a value that is not one real number.
+    """
+    for key, value in metrics.items():
+        if not isinstance(key, str) or key == "version":
+            raise ValueError(f"a callback added the metric {key!r}: a name must be text, and not 'version'")
+        is_scalar = isinstance(value, Tensor | np.ndarray | np.generic) and math.prod(value.shape) == 1
+        number = value.item() if is_scalar else value
+        if not isinstance(number, numbers.Real):
+            raise ValueError(
+                f"a callback set the metric {key!r} to {reprlib.repr(value)} "
+                f"in iteration {position['iteration']}: a metric must be one real number"
+            )
+        metrics[key] = int(number) if isinstance(number, int) else float(number)
+    for key, value in position.items():
+        if metrics.get(key) != value:
+            raise ValueError(f"a callback changed or removed the metric {key!r}, by which the log is ordered")
 
 
 def json_ready(metrics: Metrics) -> dict[str, float | None]:
@@ -59,33 +87,42 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     return records
 
 
-class MetricsLog:
-    """Writes the JSON Lines file `lines`, starting from the records `kept`, and TensorBoard's `events`.
+def as_record(metrics: Metrics) -> dict[str, Any]:
+    """What a metrics file keeps of one iteration."""
+    return {"version": FORMAT_VERSION} | json_ready(metrics)
+
+
+def as_lines(records: Iterable[dict[str, Any]]) -> str:
+    """The text of a metrics file that holds these records."""
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+class EventLog:
+    """Writes the metrics whose keys have a `/` into a new file of TensorBoard's events, in `folder`.
 
     `steps` is where the run resumes, or 0: TensorBoard forgets what it was told of later steps.
     """
 
-    def __init__(self, lines: Path, events: Path, kept: list[dict[str, Any]], steps: int) -> None:
+    def __init__(self, folder: Path, steps: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        with atomic_path(lines) as path:
-            path.write_text("".join(json.dumps(record) + "\n" for record in kept), encoding="utf-8")
-        self._lines = lines.open("a", encoding="utf-8", buffering=1)
-        self._events = SummaryWriter(
-            str(events), purge_step=steps + 1 if steps else None, max_queue=1000, flush_secs=10
+        self._writer = SummaryWriter(
+            str(folder), purge_step=steps + 1 if steps else None, max_queue=1000, flush_secs=10
         )
 
     def write(self, metrics: Metrics) -> None:
         """Append one iteration's metrics."""
-        self._lines.write(json.dumps({"version": FORMAT_VERSION} | json_ready(metrics)) + "\n")
         for key, value in metrics.items():
             if "/" in key:
-                self._events.add_scalar(key, value, int(metrics["steps"]))
+                self._writer.add_scalar(key, value, int(metrics["steps"]))
+
+    def flush(self) -> None:
+        """Write out what is buffered, and raise any failure to do so."""
+        self._writer.flush()
 
     def close(self) -> None:
-        """Write out what is still buffered."""
-        self._events.close()
-        self._lines.close()
+        """Write out what is still buffered, and close the file."""
+        self._writer.close()
 
 
 def series(records: list[dict[str, Any]], statistic: str) -> Lines:

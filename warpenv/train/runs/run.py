@@ -22,7 +22,7 @@ from warpenv.train.runs.callbacks import Callback, CallbackLike, Progress, as_ca
 from warpenv.train.runs.checkpoint import FILE_NAME, Checkpoint
 from warpenv.train.runs.config import TrainConfig
 from warpenv.train.runs.folder import CURVES, METRICS, RunFolder
-from warpenv.train.runs.metrics import plot_curves, read_metrics
+from warpenv.train.runs.metrics import make_plain, plot_curves, read_metrics
 from warpenv.train.runs.plan import Plan, plan
 from warpenv.train.runs.playback import final_report
 from warpenv.train.runs.trainer import Trainer
@@ -139,8 +139,10 @@ def _loop(
         saved_at = time.monotonic()
         while not trainer.finished:
             metrics = trainer.iterate()
+            position = {key: metrics[key] for key in ("iteration", "steps")}
             for callback in callbacks:
                 callback.on_iteration(trainer, metrics)
+                make_plain(metrics, position)
             is_due = time.monotonic() - saved_at >= trainer.config.checkpoint_seconds
             interrupted, is_due, trainer.stopped = distributed.in_any(
                 [interrupt.is_set(), is_due, trainer.stopped], trainer.sim.device
