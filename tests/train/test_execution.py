@@ -1,5 +1,7 @@
 """CUDA graphs and compilation must not change what is learned."""
 
+import copy
+
 import pytest
 import torch
 
@@ -78,7 +80,9 @@ def test_padding_rows_to_a_graphs_sizes_changes_nothing():
     options = {"algorithm": "a2c", "iterations": 3, "num_envs": 64, "rollout_length": 32}
     options |= {"normalise_values": False, "normalise_observations": False}
     plain, padded = (trainer_for(SPARSE, **options) for _ in range(2))
-    padded.execution.graphs = True  # the functions are bound already, so only the padding follows
+    learner = padded.learners["pair"]
+    learner.execution = copy.copy(learner.execution)
+    learner.execution.graphs = True  # the functions are bound already, so only the padding follows
     for trainer in plain, padded:
         trainer.iterate()
     learners = [each.learners["pair"] for each in (plain, padded)]

@@ -8,6 +8,7 @@ from torch.optim.adam import adam
 
 from warpenv.runtime.cores import share_cores
 from warpenv.train import distributed
+from warpenv.train.pinning import PinnedTensors
 
 ALIGNMENT = 16  # floats; vectorised kernels want each parameter on a 64-byte boundary
 
@@ -27,6 +28,7 @@ class FlatAdam:
         for parameter, gap in zip(self.parameters, self._gaps, strict=True):
             parameter.data = self.weights[start : start + parameter.numel()].view(parameter.shape)
             start += parameter.numel() + len(gap)
+        self._pinned = PinnedTensors({f"parameter {i}": each for i, each in enumerate(self.parameters)})
         distributed.copy_from_first(self.weights)
         self.learning_rate = self.weights.new_zeros(())
         self.state = {
@@ -47,6 +49,7 @@ class FlatAdam:
             distributed.total(gradient).div_(distributed.world_size())
         norm = torch.linalg.vector_norm(gradient)
         gradient /= (norm / self.max_grad_norm).clamp(min=1)
+        self._pinned.bring_home()  # a model's own `forward` may have assigned to a parameter's `data`
         adam(
             [self.weights],
             [gradient],

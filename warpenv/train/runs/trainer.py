@@ -15,6 +15,7 @@ from warpenv.policies import Player
 from warpenv.runtime import seeding
 from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.simulator import Simulator
+from warpenv.sim.trees import flattened
 from warpenv.train import distributed
 from warpenv.train.algorithms import ALGORITHMS
 from warpenv.train.algorithms.algorithm import Algorithm
@@ -22,6 +23,7 @@ from warpenv.train.collect.actor import Actor, Policy
 from warpenv.train.collect.rollout import RecentEpisodes, Rollout
 from warpenv.train.execution import Execution
 from warpenv.train.networks import ModelFactory
+from warpenv.train.pinning import PinnedTensors
 from warpenv.train.runs import locations, resuming
 from warpenv.train.runs.checkpoint import Checkpoint, CheckpointLike, Header, as_checkpoint, prefixed
 from warpenv.train.runs.config import TrainConfig
@@ -98,6 +100,7 @@ class Trainer:
                 raise ValueError("no group is left to train")
             self.rollout = Rollout(sim, self.config.rollout_length, self.actors, self.players, self.execution)
             self.learners = {name: self._learner(name) for name in self.rollout.experience}
+        self._pinned = PinnedTensors(self._bound_tensors())
         self._bind_rollout()
         self.self_play = self._start_self_play()
 
@@ -134,6 +137,18 @@ class Trainer:
         return ALGORITHMS[config.algorithm](
             self.rollout.experience[name], config.algorithm_settings, self.execution
         )
+
+    def _bound_tensors(self) -> dict[str, Tensor]:
+        """The tensors within a user's reach whose memory the simulator, an optimiser or a graph holds."""
+        stored = {name: part for name, part in vars(self.rollout.storage).items() if name != "out"}
+        tensors = dict(flattened(stored, "rollout.storage"))
+        for name, policy in self.policies.items():
+            prefix = f"policies[{name!r}]"
+            if name in self.learners or self.execution.graphs:
+                tensors.update(policy.named_parameters(prefix))
+            if self.execution.graphs:
+                tensors.update(policy.named_buffers(prefix))
+        return tensors
 
     def _start_self_play(self) -> SelfPlay | None:
         if self.config.self_play is None:
@@ -212,8 +227,11 @@ class Trainer:
         """Collect one rollout, learn from it, and return the metrics. Every process must call it.
 
         Raises DivergedError for a value that is not finite, and KernelError for a fault of the rules.
+        Raises ValueError if a policy's parameter was replaced, or has another shape, type or device.
         """
         start = time.perf_counter()
+        self._pinned.require_same(self._bound_tensors())
+        self._pinned.bring_home()
         if self.self_play:
             self.self_play.draw_opponent(self.iteration)
         with self._random.active():
