@@ -1,11 +1,14 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
+import pytest
+from matplotlib.figure import Figure
 
 from warpenv.evaluation import Evaluation
 from warpenv.registry import resolve
-from warpenv.report import Report
+from warpenv.report import Report, report_files_in
 
 
 def test_text_that_a_spreadsheet_would_run_is_marked_as_text(tmp_path):
@@ -37,3 +40,21 @@ def test_no_name_of_a_metric_or_a_group_hides_another_column():
     (row,) = env.report({"random": run}).rows
     assert (row["policy"], row["return_g"], row["return_g_sd"], row["length"]) == ("random", 2, 1, 5)
     assert (row["metric_policy"], row["metric_return_g"], row["group_return_g_sd"]) == (7, 8, 9)
+
+
+def test_a_report_replaces_only_a_reports_figure(tmp_path):
+    rows = [{"policy": "=a", "return": 0.1, "length": None}]
+    plain = Report(resolve("cartpole"), rows, rows, note="note")
+    drawn = Report(plain.env, rows, rows, draw=lambda: Figure(figsize=(1, 1)))
+    for report in drawn, drawn, plain:
+        assert set(report.save(tmp_path)) == set(tmp_path.iterdir())
+    Figure(figsize=(2, 1)).savefig(tmp_path / "report.png")
+    with pytest.raises(ValueError, match=r"would replace report\.png"):
+        drawn.save(tmp_path)
+    plain.save(tmp_path)
+    assert (tmp_path / "report.png").exists()
+
+
+@pytest.mark.parametrize("run", ["cartpole", "covid"])
+def test_a_report_of_the_first_release_is_known(run):
+    assert report_files_in(Path(__file__).parent / "released" / run) == ["report.json", "report.csv"]

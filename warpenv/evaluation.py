@@ -12,7 +12,7 @@ from warpenv import registry
 from warpenv.declare.environment import Environment
 from warpenv.policies import PolicyFunction, find_policy
 from warpenv.recording import Recorder, Recording
-from warpenv.report import Report, Row, cell
+from warpenv.report import CSV, JSON, REPORT_FILES, Report, Row, cell
 from warpenv.runtime.cores import share_cores
 from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.simulator import Simulator
@@ -51,6 +51,11 @@ class Evaluation:
         for name, totals in self.metrics.items():
             _add_column(row, name, totals.mean(dtype=float), prefix="metric_")
         return row
+
+
+def report_files_of(env: Environment) -> tuple[str, ...]:
+    """The names of the files that a report on `env` may write. The default report has no figure."""
+    return (JSON, CSV) if type(env).report is Environment.report else REPORT_FILES
 
 
 def _add_column(row: Row, name: str, value: float | np.floating, prefix: str) -> None:

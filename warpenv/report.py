@@ -1,9 +1,12 @@
 """The tables and the figure that compare policies."""
 
 import csv
+import hashlib
+import io
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
 from pathlib import Path
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from warpenv.declare.environment import Environment
 
 FORMAT_VERSION = 1
+JSON, CSV, FIGURE = REPORT_FILES = ("report.json", "report.csv", "report.png")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]  # strings, numbers, and None where there is no figure
@@ -44,8 +48,11 @@ class Report:
         return f"{table}\n{self.note}".rstrip()
 
     def to_json(self) -> str:
-        """The text of report.json: the format's version, the note, the settings and both tables."""
-        content = {
+        """The format's version, the note, the settings and both tables. `save` adds the figure's digest."""
+        return json.dumps(self._content(), indent=1)
+
+    def _content(self) -> dict[str, Any]:
+        return {
             "version": FORMAT_VERSION,
             "note": self.note,
             "environment": type(self.env).__name__,
@@ -53,29 +60,93 @@ class Report:
             "summary": self.summary,
             "rows": self.rows,
         }
-        return json.dumps(content, indent=1)
 
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write report.json, report.csv and, where there is a figure, report.png. Returns their paths."""
-        paths = [Path(folder, f"report.{kind}") for kind in ("json", "csv", "png")]
-        with atomic_path(paths[0]) as temporary:
-            temporary.write_text(self.to_json() + "\n", encoding="utf-8")
-        with atomic_path(paths[1]) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(map(_for_a_spreadsheet, line) for line in self._lines())
-        if self.draw is None:
-            return paths[:2]
-        with atomic_path(paths[2]) as temporary:
-            self.draw().savefig(temporary)
-        return paths
+        """Write report.json, report.csv and, where there is a figure, report.png. Returns their paths.
 
-    def _lines(self) -> list[list[Any]]:
-        """The header and the whole table, with the note at the end of the first row."""
-        names = _columns(self.rows)
-        lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in self.rows)]
-        if self.note:
-            for line, text in zip(lines, chain(["note", self.note], repeat(None)), strict=False):
-                line.append(text)
-        return lines
+        An earlier report there is replaced. Raises ValueError, and writes nothing, if one of those names is
+        taken by a file that no report wrote.
+        """
+        folder = Path(folder)
+        table = io.StringIO(newline="")
+        csv.writer(table).writerows(map(_for_a_spreadsheet, line) for line in _lines(self.rows, self.note))
+        files, figure_digest = {CSV: table.getvalue().encode()}, None
+        if self.draw is not None:
+            picture = io.BytesIO()
+            self.draw().savefig(picture, format="png")
+            files[FIGURE] = picture.getvalue()
+            figure_digest = hashlib.sha256(files[FIGURE]).hexdigest()
+        text = json.dumps(self._content() | {"figure_sha256": figure_digest}, indent=1)
+        files = {JSON: f"{text}\n".encode()} | files
+
+        require_room(folder, files)
+        outdated = [name for name in report_files_in(folder) if name not in files]
+        with ExitStack() as replacing:  # all are written before any is replaced
+            for name, content in files.items():
+                replacing.enter_context(atomic_path(folder / name)).write_bytes(content)
+        for name in outdated:
+            (folder / name).unlink()
+        return [folder / name for name in files]
+
+
+def report_files_in(folder: Path) -> list[str]:
+    """The names of the files in `folder` that a report wrote. Its JSON vouches for the other two."""
+    try:
+        stored = json.loads((folder / JSON).read_bytes())
+    except (OSError, ValueError):
+        return []
+    if not isinstance(stored, dict) or not {"version", "environment", "summary", "rows"} <= stored.keys():
+        return []
+    is_own = {
+        JSON: True,
+        CSV: _is_table_of(stored, folder / CSV),
+        FIGURE: _is_figure_of(stored, folder / FIGURE),
+    }
+    return [name for name in REPORT_FILES if is_own[name]]
+
+
+def require_room(folder: Path, names: Iterable[str]) -> None:
+    """Raise ValueError if a report's file of one of these names would replace one that no report wrote."""
+    own = report_files_in(folder)
+    if taken := [name for name in names if name not in own and (folder / name).exists()]:
+        raise ValueError(
+            f"the report would replace {', '.join(taken)} in {folder}, which warpenv did not write as it is: "
+            "move that away, or choose another folder"
+        )
+
+
+def _is_table_of(stored: dict[str, Any], path: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError, AttributeError, csv.Error):
+        with path.open(encoding="utf-8", newline="") as file:
+            found = list(csv.reader(file))
+        expected = _lines(stored["rows"], stored.get("note", ""))
+        return list(map(_as_text, found)) == list(map(_as_text, expected))
+    return False
+
+
+def _as_text(line: list[Any]) -> list[str]:
+    """A line's cells, less the spreadsheet's apostrophes, which the first release did not write."""
+    return ["" if value is None else str(value).lstrip("'") for value in line]
+
+
+def _is_figure_of(stored: dict[str, Any], path: Path) -> bool:
+    if not path.is_file():
+        return False
+    picture = path.read_bytes()
+    if "figure_sha256" in stored:
+        return stored["figure_sha256"] == hashlib.sha256(picture).hexdigest()
+    # The first release kept no digest. Its default report, whose two tables are one, had no figure.
+    return stored["rows"] != stored["summary"] and b"Matplotlib" in picture
+
+
+def _lines(rows: list[Row], note: str) -> list[list[Any]]:
+    """The header and the whole table, with the note at the end of the first row."""
+    names = _columns(rows)
+    lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
+    if note:
+        for line, text in zip(lines, chain(["note", note], repeat(None)), strict=False):
+            line.append(text)
+    return lines
 
 
 def cell(value: float | np.floating) -> float | None:

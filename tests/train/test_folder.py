@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.train.commands import SMALL, refusal, succeeds
 from warpenv.train import Checkpoint, DivergedError, train
-from warpenv.train.runs.metrics import EventLog, read_metrics
+from warpenv.train.runs.folder import RunFolder
+from warpenv.train.runs.metrics import EventLog, draw_panels, read_metrics
 from warpenv.train.runs.plan import plan
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -187,3 +189,31 @@ def test_no_failure_of_a_log_costs_the_old_run(tmp_path, monkeypatch):
             patch.setattr(owner, method, full_disk)
             overwrite(tmp_path, seed=1)
     assert contents(tmp_path) == before
+
+
+def test_the_users_own_pictures_are_told_from_a_runs(tmp_path):
+    folder = shutil.copytree(RELEASED / "cartpole", tmp_path / "run")
+    curves = folder / "curves.png"
+    draw_panels({"return": {}}, curves, "")
+    assert "curves.png" in RunFolder(folder).own_files()
+    Figure(figsize=(12, 2.8 * 2)).savefig(curves, dpi=90)  # as the first release drew them
+    assert "curves.png" in RunFolder(folder).own_files()
+
+    for name in "curves.png", "report.png":
+        Figure(figsize=(1, 1)).savefig(folder / name)
+    mine = curves.read_bytes()
+    assert "would replace curves.png in" in refusal(*TRAIN, "--out", folder, "--overwrite")
+    curves.unlink()
+    with pytest.raises(ValueError, match="the run is saved, but its curves would replace"):
+        overwrite(folder, lambda trainer, metrics: curves.write_bytes(mine))
+    assert curves.read_bytes() == (folder / "report.png").read_bytes() == mine
+
+
+@pytest.mark.parametrize("name", ["report.csv", "report.json", "recording-1-random.npz"])
+def test_eval_replaces_its_own_files_and_no_others(name, tmp_path):
+    command = ["eval", "cartpole", "--num-envs", 2, "--device", "cpu", "--record", "angle", "--out", tmp_path]
+    for _ in range(2):
+        succeeds(*command)
+    (tmp_path / name).write_text("mine")
+    before = contents(tmp_path)
+    assert name in refusal(*command) and contents(tmp_path) == before

@@ -2,6 +2,9 @@
 
 import json
 import re
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -68,11 +71,11 @@ def command(
     """
     from tqdm import tqdm
 
-    from warpenv.evaluation import evaluate
+    from warpenv.evaluation import evaluate, report_files_of
     from warpenv.policies import find_policy
     from warpenv.recording import chosen_replicas
     from warpenv.registry import make, resolve
-    from warpenv.report import cell
+    from warpenv.report import JSON, cell, require_room
     from warpenv.train.runs.checkpoint import Checkpoint, is_run
     from warpenv.train.runs.playback import edits_since, environment_of, save_gif, trained_policy
 
@@ -88,6 +91,11 @@ def command(
         env, policy_names = resolve(target, **settings), policy_names or ("random",)
     policies |= {name: find_policy(env, name, data) for name in policy_names}
     replicas = chosen_replicas(replicas, num_envs)
+    recordings = _recording_names(policies) if record else {}
+    if out is not None:
+        require_room(out, report_files_of(env))
+        for file_name in recordings.values():
+            _require_no_other_file(out / file_name)
     first = next(iter(policies))
     animations = [] if gif is None else [save_gif(env, policies[first], gif, device, seed)]
 
@@ -102,17 +110,37 @@ def command(
         report = replace(report, note=f"{report.note} {warning}".strip())
     out = out or _new_folder(Path("runs"))
     written = report.save(out) + animations
-    if record:
-        for number, (name, run) in enumerate(runs.items(), 1):
-            safe_name = re.sub(r"[^A-Za-z0-9]+", "-", name)[:60]
-            written.append(out / f"recording-{number}-{safe_name}.npz")
-            run.recording.select(record, replicas).save(written[-1])
+    for name, file_name in recordings.items():
+        runs[name].recording.select(record, replicas).save(out / file_name)
+        written.append(out / file_name)
     if as_json:
         means = {group: cell(returns.mean(dtype=float)) for group, returns in runs[first].returns.items()}
-        click.echo(json.dumps({"mean_return": means} | json.loads(report.to_json()), indent=1))
+        click.echo(json.dumps({"mean_return": means} | json.loads((out / JSON).read_bytes()), indent=1))
     else:
         click.echo(str(report))
     click.echo(f"Wrote {', '.join(map(str, written))}", err=True)
+
+
+def _recording_names(policies: Iterable[str]) -> dict[str, str]:
+    """The name of the file for each policy's recording."""
+    names = {}
+    for number, policy in enumerate(policies, 1):
+        safe_name = re.sub(r"[^A-Za-z0-9]+", "-", policy)[:60]
+        names[policy] = f"recording-{number}-{safe_name}.npz"
+    return names
+
+
+def _require_no_other_file(path: Path) -> None:
+    """Raise ValueError if there is a file at `path` that is not a recording."""
+    if not path.exists():
+        return
+    with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
+        if {"_replicas.npy", "_version.npy"} <= set(archive.namelist()):
+            return
+    raise ValueError(
+        f"a recording would replace {path}, which warpenv did not write: "
+        "move that away, or choose another --out"
+    )
 
 
 def _new_folder(parent: Path) -> Path:

@@ -4,10 +4,9 @@ A file is known by its content, since a name such as `config.yaml` says nothing 
 """
 
 import hashlib
-import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,9 +15,11 @@ import filelock
 import yaml
 
 from warpenv.files import atomic_path
+from warpenv.report import REPORT_FILES, report_files_in
 from warpenv.train.runs import checkpoint
 from warpenv.train.runs.checkpoint import Checkpoint
 from warpenv.train.runs.metrics import (
+    MARK,
     EventLog,
     Metrics,
     as_lines,
@@ -30,9 +31,9 @@ from warpenv.train.runs.metrics import (
 from warpenv.yaml_text import parse_yaml
 
 METRICS, EVENTS, CURVES = "metrics.jsonl", "tensorboard", "curves.png"
-REPORT_FILES = ("report.png", "report.csv", "report.json")  # the last vouches for the others
 RUN_FILE_NAMES = ("config.yaml", "config.resolved.yaml")  # the second where the user has taken the first
 RUN_FILE_VERSION = 1
+RELEASED_CURVES_SIZES = ((1080, 503), (1080, 504))  # unmarked; matplotlib's versions round differently
 HEAD_BYTES = 1 << 20  # how far into a file its mark is sought
 _LEFT_BY_A_KILL = re.compile(r"\.partial-[0-9a-f]{12}\.\w+")
 
@@ -49,8 +50,8 @@ class RunFolder:
         self._unlogged: list[Metrics] = []
 
     @contextmanager
-    def claimed(self, resume: bool, overwrite: bool, writes_report: bool) -> Iterator[None]:
-        """Hold the folder for this run.
+    def claimed(self, resume: bool, overwrite: bool, report_files: Iterable[str]) -> Iterator[None]:
+        """Hold the folder for this run, whose report may write the `report_files`.
 
         Raises ValueError if another run is writing to it, if it holds a run that is neither resumed nor
         overwritten, or if this run would have to replace a file that no run wrote.
@@ -67,8 +68,7 @@ class RunFolder:
                     f"{self.path} already holds a run ({', '.join(own)}): "
                     "continue it with --resume, replace it with --overwrite, or choose another --out"
                 )
-            needed = [checkpoint.FILE_NAME, self.run_file_name(), METRICS, CURVES]
-            needed += REPORT_FILES if writes_report else ()
+            needed = [checkpoint.FILE_NAME, self.run_file_name(), METRICS, CURVES, *report_files]
             in_the_way = [name for name in needed if name not in own and (self.path / name).exists()]
             if (self.path / EVENTS).is_file():
                 in_the_way.append(EVENTS)
@@ -94,15 +94,13 @@ class RunFolder:
         own = {
             checkpoint.FILE_NAME: has_checkpoint or not _is_safetensors(path / checkpoint.FILE_NAME),
             METRICS: has_metrics or _is_torn_log(path / METRICS),
-            CURVES: _has_mark(path / CURVES, b"Matplotlib"),
+            CURVES: _is_curves(path / CURVES),
         }
         # Once a run has stepped aside to the second name, the first is the user's whatever it holds.
         users, aside = RUN_FILE_NAMES
         own[aside] = _is_untouched_run_file(path / aside)
         own[users] = not own[aside] and _is_untouched_run_file(path / users)
-        if _is_report(path / "report.json"):
-            own |= dict.fromkeys(REPORT_FILES, True)
-            own["report.png"] = _has_mark(path / "report.png", b"Matplotlib")
+        own |= dict.fromkeys(report_files_in(path), True)
         return [name for name, is_own in own.items() if is_own and (path / name).is_file()]
 
     def run_file_name(self) -> str:
@@ -180,6 +178,16 @@ class RunFolder:
         lines.write(as_lines([as_record(metrics)]))
         events.write(metrics)
 
+    def curves_path(self) -> Path:
+        """Where the curves go. Raises ValueError if another file has taken their name during the run."""
+        path = self.path / CURVES
+        if path.exists() and not _is_curves(path):
+            raise ValueError(
+                f"the run is saved, but its curves would replace {path}, which no run wrote: "
+                "move that away, and resume the run to draw them"
+            )
+        return path
+
     def close_log(self) -> None:
         """Write out what the logs still buffer."""
         if self._logs is not None:
@@ -209,11 +217,12 @@ def _is_torn_log(path: Path) -> bool:
     return b'{"version"'.startswith(start[:10]) and b"}" not in start
 
 
-def _is_report(path: Path) -> bool:
-    with suppress(OSError, ValueError):
-        report = json.loads(path.read_bytes())
-        return isinstance(report, dict) and {"version", "environment", "summary", "rows"} <= report.keys()
-    return False
+def _is_curves(path: Path) -> bool:
+    picture = _head(path)
+    if f"Author\0{MARK['Author']}".encode() in picture:
+        return True
+    width, height = int.from_bytes(picture[16:20]), int.from_bytes(picture[20:24])  # in a PNG's first chunk
+    return b"Matplotlib" in picture and (width, height) in RELEASED_CURVES_SIZES
 
 
 def _stamped(text: str) -> str:

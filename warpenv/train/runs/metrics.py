@@ -19,6 +19,7 @@ Lines = dict[str, list[tuple[int, float]]]
 
 FORMAT_VERSION = 1
 PANELS_ACROSS = 3
+MARK = {"Author": "warpenv"}  # in a PNG's text, which a run's folder knows its curves by
 CURVES = ("return", "entropy", "kl", "clip_fraction", "explained_variance", "speed")
 
 
@@ -155,4 +156,4 @@ def draw_panels(panels: dict[str, Lines], path: Path, title: str) -> None:
         if lines:
             axes.legend()
     with atomic_path(path) as temporary:
-        figure.savefig(temporary, dpi=90)
+        figure.savefig(temporary, dpi=90, metadata=MARK if path.suffix.lower() == ".png" else None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from warpenv import registry
-from warpenv.evaluation import try_out
+from warpenv.evaluation import report_files_of, try_out
 from warpenv.policies import Player, find_policy
 from warpenv.runtime.backends import devices
 from warpenv.sim.simulator import Simulator
@@ -21,7 +21,7 @@ from warpenv.train.runs.autotune import pick_num_envs
 from warpenv.train.runs.callbacks import Callback, CallbackLike, Progress, as_callback
 from warpenv.train.runs.checkpoint import FILE_NAME, Checkpoint
 from warpenv.train.runs.config import TrainConfig
-from warpenv.train.runs.folder import CURVES, METRICS, RunFolder
+from warpenv.train.runs.folder import METRICS, RunFolder
 from warpenv.train.runs.metrics import make_plain, plot_curves, read_metrics
 from warpenv.train.runs.plan import Plan, plan
 from warpenv.train.runs.playback import final_report
@@ -69,7 +69,8 @@ def train(
         _check_baselines(planned, device)
         folder = RunFolder(Path(out)) if distributed.rank() == 0 else None
         if folder is not None:
-            stack.enter_context(folder.claimed(resume, overwrite, planned.config.report_episodes > 0))
+            report_files = report_files_of(planned.env) if planned.config.report_episodes else ()
+            stack.enter_context(folder.claimed(resume, overwrite, report_files))
 
         def build(size: int, config: TrainConfig) -> Trainer:
             sim = Simulator(planned.env, distributed.shard(size), device, stack=config.stack)
@@ -95,7 +96,7 @@ def train(
         _loop(trainer, Path(out), folder, hooks, save_at_start=not replaces_a_run)
 
         if folder is not None:
-            plot_curves(read_metrics(folder.path / METRICS), folder.path / CURVES, type(planned.env).__name__)
+            plot_curves(read_metrics(folder.path / METRICS), folder.curves_path(), type(planned.env).__name__)
         if folder is not None and planned.config.report_episodes:
             report = final_report(planned.env, Checkpoint.load(folder.path), device, models, players)
             report.save(folder.path)
