@@ -9,10 +9,13 @@ import torch
 
 import warpenv
 from tests.train.commands import SMALL, refusal, succeeds
+from tests.train.toys import Game, trainer_for
 from warpenv import Constant, Environment, Group, Parameter, Spec
 from warpenv.schema import Continuous, Discrete
 from warpenv.train import Checkpoint, Trainer
 from warpenv.train.runs import fingerprint
+from warpenv.train.runs.own_code import imported
+from warpenv.train.runs.playback import edits_since
 
 RELEASED = Path(__file__).parents[1] / "released"
 FILES = {
@@ -29,6 +32,7 @@ __device__ void observe(Env& env, Team& team) {
     "bonus.cuh": "constexpr float bonus = 10;\n",
     "wage.txt": "1",
     "pay.py": """from pathlib import Path
+from tests.train.toys import Game, trainer_for
 from warpenv import Constant, Environment, Group, Spec
 from warpenv.schema import Continuous, Discrete
 
@@ -185,3 +189,59 @@ def test_a_curriculum_outlives_an_allowed_change():
     old.sim.data["level"], old.sim.data["luck"] = 3, [4, 5]
     new = trainer(2, resume=old.checkpoint(), allow_changes=True)
     assert (new.sim.env.level, new.sim.data["luck"].tolist(), new.sim.data["wage"]) == (3, [4, 5], 2)
+
+
+OWN_CODE = """import torch
+
+class Model(torch.nn.Linear):
+    def __init__(self, spec):
+        super().__init__(3, 4)
+
+    def forward(self, inputs):
+        outputs = super().forward(1 * inputs.obs)
+        return outputs[:, 1:], outputs[:, 0]
+
+def play(step):
+    return torch.full_like(step.alive["rival"], 1, dtype=torch.int32)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "told"),
+    [
+        ("model.py", "1 * ", "-1 * ", "the code of model.py:Model for the group 'pair'"),
+        ("script.py", "], 1, ", "], 2, ", "the code of script.py:play for the group 'rival'"),
+    ],
+)
+def test_an_edited_model_or_script_is_named(name, old, new, told, tmp_path):
+    for each in "model.py", "script.py":
+        (tmp_path / each).write_text(OWN_CODE)
+    groups = {
+        "pair": {"model": f"{tmp_path}/model.py:Model"},
+        "rival": {"mode": "scripted", "script": f"{tmp_path}/script.py:play"},
+    }
+    options = {"env": Game(), "num_envs": 2, "groups": groups, "rollout_length": 3}
+    first = trainer_for(**options)
+    first.iterate()
+    checkpoint = first.checkpoint()
+    edit(tmp_path / name, old, new)
+    with pytest.raises(ValueError, match=f"since the checkpoint: {told}. "):
+        trainer_for(resume=checkpoint, **options)
+    assert edits_since(checkpoint, Game()) == [told]
+    allowed = Trainer(warpenv.make(Game(), 2, "cpu"), first.config, resume=checkpoint, allow_changes=True)
+    torch.testing.assert_close(allowed.checkpoint().tensors, checkpoint.tensors)
+
+    checkpoint.header.fingerprint.code.clear()  # as a checkpoint without these digests reads
+    assert trainer_for(resume=checkpoint, **options).iteration == 1
+
+
+def test_a_passed_model_is_known_by_its_own_definition(tmp_path):
+    def trainer(text, **options):
+        (tmp_path / "program.py").write_text(text)
+        model = imported(f"{tmp_path}/program.py:Model")
+        return trainer_for(Game(), num_envs=2, models={"pair": model}, **options)
+
+    checkpoint = trainer(OWN_CODE).checkpoint()
+    assert trainer(OWN_CODE + "steps = 5\n", resume=checkpoint).iteration == 0
+    with pytest.raises(ValueError, match="the code of Model for the group 'pair'"):
+        trainer(OWN_CODE.replace("1 * ", "-1 * "), resume=checkpoint)

@@ -85,7 +85,7 @@ def command(
         env = environment_of(checkpoint, allow_code, **settings)
         policies["trained"] = trained_policy(checkpoint, greedy, allow_code=allow_code)
         if edits := edits_since(checkpoint, env):
-            warning = f"The environment has changed since the training: {'; '.join(edits)}."
+            warning = f"The project has changed since the training: {'; '.join(edits)}."
             click.echo(f"Warning: {warning}", err=True)
     else:
         env, policy_names = resolve(target, **settings), policy_names or ("random",)

@@ -48,7 +48,9 @@ def _run_named_by(argument: str) -> tuple[str, Path | None]:
 @click.option("--resume", is_flag=True, help="Continue the run in that folder, which may stand for ENV.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in that folder.")
 @click.option(
-    "--allow-changes", is_flag=True, help="Resume although the rules or a setting's file were edited."
+    "--allow-changes",
+    is_flag=True,
+    help="Resume although the rules, a setting's file, a model or a script were edited.",
 )
 @_options.as_json
 def command(

@@ -24,31 +24,38 @@ class Fingerprint(BaseModel):
     files: dict[str, str]  # the files that settings name, by setting
     declared: dict[str, str]  # the sizes, groups, fields and values that `declare()` gives, by name
     declared_by: str  # of the shipped code that takes part in `declare()`
+    code: dict[str, str] = {}  # the user's models and scripts, by name
 
     @classmethod
-    def of(cls, env: Environment) -> "Fingerprint":
-        """The fingerprint of `env`, as its files are now."""
+    def of(cls, env: Environment, code: dict[str, str] | None = None) -> "Fingerprint":
+        """The fingerprint of `env`, as its files are now, with the digests of a run's `code`."""
         spec = env.declare()
         fields = {name: field for name, field in spec.fields.items() if not isinstance(field, Scratch)}
-        declared = {name: _digest(repr(size)) for name, size in spec.sizes.items()}
+        declared = {name: digest_of(repr(size)) for name, size in spec.sizes.items()}
         for name, group in spec.groups.items():
-            declared[name] = _digest(f"{group.size} {group.masked} {group.mortal}")
+            declared[name] = digest_of(f"{group.size} {group.masked} {group.mortal}")
         declared |= {name: _field_digest(field) for name, field in fields.items()}
         return cls(
             rules=_rules(env.full_spec()),
             files={name: _file_digest(path) for name, path in path_settings(env).items() if path.is_file()},
             declared=declared,
             declared_by=_shipped_code_digest(env),
+            code=code or {},
         )
 
     def changes_since(self, before: "Fingerprint") -> list[str]:
-        """A phrase for each thing that differs."""
+        """A phrase for each thing that differs in the environment."""
         changes = [f"the rules in {name}" for name in _differing(before.rules, self.rules)]
         changes += [f"the file of the setting {name}" for name in _differing(before.files, self.files)]
         if names := self.redeclared_since(before):
             more = f" and {len(names) - MAX_NAMES_TOLD} more" if len(names) > MAX_NAMES_TOLD else ""
             changes.append(f"what is declared for {', '.join(names[:MAX_NAMES_TOLD])}{more}")
         return changes
+
+    def code_edits_since(self, before: "Fingerprint") -> list[str]:
+        """A phrase for each model or script that both know, and that differs."""
+        edited = [name for name, digest in self.code.items() if before.code.get(name, digest) != digest]
+        return [f"the code of {name}" for name in edited]
 
     def redeclared_since(self, before: "Fingerprint") -> list[str]:
         """The declared names that differ. None does after an upgrade, which may be what changed them."""
@@ -68,7 +75,7 @@ def _differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
     return [name for name in before | after if before.get(name) != after.get(name)]
 
 
-def _digest(*contents: str | bytes) -> str:
+def digest_of(*contents: str | bytes) -> str:
     digest = hashlib.sha256()
     for content in contents:
         digest.update(content.encode() if isinstance(content, str) else content)
@@ -83,14 +90,14 @@ def _file_digest(path: Path) -> str:
 def _field_digest(field: Field) -> str:
     given: list[Any] = [field.value, getattr(field, "pool", None)]
     values = [np.asarray(each).astype(field.dtype).tobytes() for each in given if each is not None]
-    return _digest(f"{field.kind} {field.dtype} {field.dims}", *values)
+    return digest_of(f"{field.kind} {field.dtype} {field.dims}", *values)
 
 
 def _rules(spec: Spec) -> dict[str, str]:
     """The rules and all that they include, less the files that warpenv ships."""
     digests: dict[str, str] = {}
     if spec.source is None:
-        digests["the Spec's code"] = _digest(spec.code or "")
+        digests["the Spec's code"] = digest_of(spec.code or "")
         waiting = _included_files(spec.code or "", source.CODE)
     else:
         waiting = [Path(spec.source)]
@@ -101,7 +108,7 @@ def _rules(spec: Spec) -> dict[str, str]:
             continue
         seen.add(path)
         text = source.read_rules(path)
-        digests[path.name] = _digest(digests.get(path.name, ""), text)  # two folders may use one name
+        digests[path.name] = digest_of(digests.get(path.name, ""), text)  # two folders may use one name
         waiting += _included_files(text, path)
     return digests
 
@@ -116,6 +123,6 @@ def _shipped_code_digest(env: Environment) -> str:
         cls for cls in type(env).__mro__ if cls.__module__.startswith("warpenv.") and cls is not Environment
     ]
     folders = sorted({Path(inspect.getfile(cls)).parent for cls in shipped})
-    return _digest(
+    return digest_of(
         *(_file_digest(path) for each in folders for path in sorted(each.iterdir()) if path.is_file())
     )

@@ -22,6 +22,7 @@ from warpenv.train.collect.actor import Actor
 from warpenv.train.networks import ModelFactory
 from warpenv.train.runs.checkpoint import Checkpoint, CheckpointLike, as_checkpoint
 from warpenv.train.runs.fingerprint import Fingerprint
+from warpenv.train.runs.own_code import code_digests
 from warpenv.train.runs.players import fixed_player, load_policy, model_of
 from warpenv.train.runs.resuming import changes_since
 
@@ -43,12 +44,16 @@ def environment_of(checkpoint: Checkpoint, allow_code: bool = False, /, **settin
 
 
 def edits_since(checkpoint: Checkpoint, env: Environment) -> list[str]:
-    """What was edited in `env`'s rules and files since the checkpoint. Other settings are not edits."""
+    """What was edited since the checkpoint in `env`'s rules and files, and in the run's models and scripts.
+
+    It imports the code that the run names. Other settings are not edits.
+    """
     try:
         as_trained = type(env)(**checkpoint.header.settings)
     except (ValueError, OSError):  # a file of the training is gone, and `env` was given another
         as_trained = env
-    return changes_since(checkpoint.header, Fingerprint.of(as_trained))
+    code = code_digests(checkpoint.header.config, env.declare().groups, models={}, players={})
+    return changes_since(checkpoint.header, Fingerprint.of(as_trained, code))
 
 
 def trained_policy(

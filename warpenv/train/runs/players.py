@@ -1,9 +1,5 @@
 """Who plays each group: a policy that is new or loaded, or something fixed."""
 
-from collections.abc import Callable
-from typing import Any
-
-from warpenv import registry
 from warpenv.policies import Player, constant_player, random_player
 from warpenv.schema.packing import pack
 from warpenv.sim.simulator import Simulator
@@ -12,17 +8,7 @@ from warpenv.train.networks import ModelFactory, NetworkConfig
 from warpenv.train.policy import central_state
 from warpenv.train.runs.checkpoint import CheckpointLike, PolicyRecord, as_checkpoint, require_same
 from warpenv.train.runs.config import GroupConfig
-
-
-def imported(name: str) -> Callable[..., Any]:
-    """The function or class that `module:name` or `file.py:name` stands for, or a ValueError."""
-    module, _, attribute = name.rpartition(":")
-    if not module:
-        raise ValueError(f"expected module:name or file.py:name, got {name!r}")
-    try:
-        return getattr(registry.import_module(module), attribute)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"cannot import {name!r}: {error}") from error
+from warpenv.train.runs.own_code import imported
 
 
 def model_of(config: GroupConfig, given: ModelFactory | None) -> ModelFactory | None:

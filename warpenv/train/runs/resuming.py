@@ -50,7 +50,7 @@ def require_same_run(stored: Header, present: Header, env: Environment, allow_ch
     changes = changes_since(stored, present.fingerprint)
     if changes and not allow_changes:
         raise ValueError(
-            f"the environment has changed since the checkpoint: {'; '.join(changes)}. {HOW_TO_GO_ON}"
+            f"the project has changed since the checkpoint: {'; '.join(changes)}. {HOW_TO_GO_ON}"
         )
 
 
@@ -58,7 +58,7 @@ def changes_since(stored: Header, present: Fingerprint | None) -> list[str]:
     """What was edited since a checkpoint. Those of the first release cannot tell, and give nothing."""
     if stored.fingerprint is None or present is None:
         return []
-    return present.changes_since(stored.fingerprint)
+    return present.changes_since(stored.fingerprint) + present.code_edits_since(stored.fingerprint)
 
 
 def _identity(header: Header) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def restore_simulator(
     """
     header, rank = checkpoint.header, distributed.rank()
     stored = checkpoint.under(f"simulator/{rank}")
-    if not changes_since(header, present):
+    if header.fingerprint is None or not present.changes_since(header.fingerprint):
         try:
             sim.restore(Snapshot(tensors=stored, layout=header.layouts[rank]))
             return True

@@ -29,6 +29,7 @@ from warpenv.train.runs.checkpoint import Checkpoint, CheckpointLike, Header, as
 from warpenv.train.runs.config import TrainConfig
 from warpenv.train.runs.fingerprint import Fingerprint
 from warpenv.train.runs.metrics import Metrics
+from warpenv.train.runs.own_code import code_digests
 from warpenv.train.runs.plan import changed, read_run_file
 from warpenv.train.runs.players import fixed_player, load_policy, model_of, record_of
 from warpenv.train.selfplay import SelfPlay
@@ -50,7 +51,7 @@ class Trainer:
     a `Step` to actions. Under torch.distributed, `sim` holds this process's share of the replicas.
 
     `resume` is a checkpoint or its path. It gives the seed and the settings, unless they are passed or name
-    code. `allow_changes` lets it go on although the environment's rules or files were edited.
+    code. `allow_changes` lets it go on although the rules, their files, a model or a script were edited.
 
     Raises ValueError for settings that do not fit the simulator, and for a checkpoint of another run.
     """
@@ -85,7 +86,9 @@ class Trainer:
         )
 
         # The environment as it is now identifies the run. Later changes of setting are in the snapshot.
-        self._first_env, self._fingerprint = sim.env, Fingerprint.of(sim.env)
+        self._first_env = sim.env
+        code = code_digests(self.config, sim.groups, models, self.players)
+        self._fingerprint = Fingerprint.of(self._first_env, code)
         if resumed is not None:
             resuming.require_same_run(resumed.header, self._describe_run(), sim.env, allow_changes)
 
