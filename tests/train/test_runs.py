@@ -64,6 +64,19 @@ def test_a_curriculum_resumes_where_it_was():
     assert untimed(list(resumed)) == untimed(list(first))
 
 
+def test_a_curriculum_resumes_on_its_own_simulator():
+    first = trainer_for("cartpole", iterations=2, num_envs=4)
+    first.sim.data["gravity"] = 5.3
+    first.iterate()
+    checkpoint, expected = first.checkpoint(), untimed(first)
+    first.sim.data["gravity"] = 7
+    resumed = Trainer(first.sim, resume=checkpoint)
+    assert resumed.sim.env.gravity == 5.3 and untimed(resumed) == expected
+    assert resumed.checkpoint().header.settings["gravity"] == 9.8
+    with pytest.raises(ValueError, match="another run"):
+        Trainer(warpenv.make("cartpole", 4, "cpu", gravity=7), resume=checkpoint)
+
+
 def test_a_checkpoint_moves_between_devices(device):
     first = trainer_for(Game(match=1), device, iterations=8)
     for _ in range(4):

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from warpenv.declare.spec import Parameter
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.snapshot import Snapshot
 from warpenv.train import distributed
+from warpenv.train.runs import locations
 from warpenv.train.runs.checkpoint import Checkpoint, Header, require_same
 from warpenv.train.runs.config import TrainConfig
 from warpenv.train.runs.fingerprint import Fingerprint, path_settings
@@ -28,6 +30,22 @@ MAY_CHANGE = {
 }
 NAME_FILES = ("model", "script", "load")  # settings of a group
 HOW_TO_GO_ON = "To go on all the same, pass --allow-changes, or allow_changes=True in Python"
+
+# For each simulator, the environments with which runs have begun on it.
+_BEGINNINGS: WeakKeyDictionary[Simulator, list[Environment]] = WeakKeyDictionary()
+
+
+def first_environment(sim: Simulator, resumed: Header | None) -> Environment:
+    """The environment that identifies the run on `sim`: as it is now, or as the resumed run found it.
+
+    A curriculum changes `sim.env`, and that does not make a run which began on `sim` another one.
+    """
+    beginnings = _BEGINNINGS.setdefault(sim, [])
+    for env in beginnings:
+        if resumed is not None and locations.settings_of(env) == resumed.settings:
+            return env
+    beginnings.append(sim.env)
+    return sim.env
 
 
 def require_same_run(stored: Header, present: Header, env: Environment, allow_changes: bool) -> None:

@@ -85,12 +85,12 @@ class Trainer:
             self.config.speed, sim.device, self.config.total_steps * sim.spec.num_agents
         )
 
-        # The environment as it is now identifies the run. Later changes of setting are in the snapshot.
-        self._first_env = sim.env
+        # The environment as the run found it identifies the run. Later changes are in the snapshot.
+        self._first_env = resuming.first_environment(sim, resumed.header if resumed else None)
         code = code_digests(self.config, sim.groups, models, self.players)
         self._fingerprint = Fingerprint.of(self._first_env, code)
         if resumed is not None:
-            resuming.require_same_run(resumed.header, self._describe_run(), sim.env, allow_changes)
+            resuming.require_same_run(resumed.header, self._describe_run(), self._first_env, allow_changes)
 
         sim.reset(seed=seed, first_replica=distributed.rank() * sim.num_envs)
         self.policies: dict[str, Policy] = {}
