@@ -5,14 +5,16 @@ import torch
 from torch import nn
 
 import warpenv
+from tests.train.commands import refusal, succeeds
 from tests.train.toys import ALONE, QUICK, Game, greedy_returns, trainer_for, weights_of
 from warpenv.evaluation import evaluate
-from warpenv.train import Callback, Checkpoint, TrainConfig, load_policy, train
+from warpenv.train import Callback, Checkpoint, TrainConfig, Trainer, load_policy, train
 from warpenv.train.algorithms import ALGORITHMS
 from warpenv.train.algorithms.algorithm import Algorithm, AlgorithmSettings
 from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.collect.samplers import SequenceSampler
 from warpenv.train.runs.metrics import read_metrics
+from warpenv.train.runs.plan import plan
 
 MORTAL = Game(length=5, dies_at=3, period=2)
 
@@ -105,6 +107,40 @@ def test_an_algorithm_brings_its_own_settings_statistics_and_state(reinforce, de
 def test_a_setting_of_another_algorithm_is_refused_by_name(settings, message):
     with pytest.raises(ValueError, match=message):
         TrainConfig.checked(settings)
+
+
+@pytest.mark.usefixtures("reinforce")
+def test_another_algorithm_leaves_the_inherited_settings_that_it_lacks():
+    everywhere = plan("covid", {"algorithm": "reinforce", "step_size": 1}).config
+    assert everywhere.for_group("planner").algorithm_settings == StepSettings(step_size=1)
+    assert everywhere.groups == {"planner": {"agent_embedding": 0}}
+    in_one_group = plan("covid", {"groups.planner.algorithm": "reinforce"}).config
+    assert in_one_group.for_group("planner").algorithm_settings == StepSettings()
+    assert in_one_group.for_group("states") == plan("covid").config.for_group("states")
+    with pytest.raises(ValueError, match="unknown setting 'epochs'"):
+        plan("cartpole", {"algorithm": "reinforce", "epochs": 3})
+
+
+@pytest.mark.parametrize("in_a_group", [False, True])
+def test_a_missing_algorithm_stops_only_a_resume(in_a_group, monkeypatch, tmp_path):
+    sim, own = warpenv.make("cartpole", 2, "cpu"), {"algorithm": "reinforce", "step_size": 0.5}
+    with monkeypatch.context() as patch:
+        patch.setitem(ALGORITHMS, "reinforce", Reinforce)
+        trainer = Trainer(sim, {"groups": {"agent": own}} if in_a_group else own)
+        trainer.checkpoint().save(tmp_path / "checkpoint.safetensors")
+    loaded = load_policy(sim, "agent", tmp_path)
+    torch.testing.assert_close(loaded.state_dict(), trainer.policies["agent"].state_dict())
+    succeeds("eval", tmp_path, "--num-envs", 2, "--device", "cpu", "--out", tmp_path)
+    assert "algorithm='reinforce': expected one of ppo" in refusal("train", tmp_path, "--resume")
+    for config in None, Checkpoint.load(tmp_path).header.config:
+        with pytest.raises(ValueError, match=r"algorithm='reinforce'.*ALGORITHMS"):
+            Trainer(sim, config, resume=tmp_path)
+
+
+def test_an_update_that_does_not_fit_its_statistics_is_named(reinforce, monkeypatch):
+    monkeypatch.setattr(Reinforce, "update", lambda self, progress: torch.zeros(()))
+    with pytest.raises(ValueError, match=r"Reinforce\.update must return"):
+        reinforce(Game(), num_envs=2).iterate()
 
 
 def test_memory_sees_forced_steps_crosses_rollouts_and_ends_with_a_life(reinforce, device):

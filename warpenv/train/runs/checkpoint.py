@@ -19,7 +19,7 @@ from warpenv.errors import describe_invalid
 from warpenv.files import atomic_path
 from warpenv.train.networks import NetworkConfig
 from warpenv.train.runs import locations
-from warpenv.train.runs.config import TrainConfig
+from warpenv.train.runs.config import AS_STORED, TrainConfig
 from warpenv.train.runs.fingerprint import Fingerprint
 
 VERSION = 1
@@ -100,7 +100,8 @@ class Checkpoint:
             raise ValueError(f"{file} is not a usable checkpoint: {error}") from error
         moves = locations.find_moves(file.resolve().parent, header.named_files(), header.ways_to_files)
         if moves:
-            header = Header.model_validate(locations.moved(header.model_dump(mode="json"), moves))
+            moved = locations.moved(header.model_dump(mode="json"), moves)
+            header = Header.model_validate(moved, context=AS_STORED)
         return cls(header, tensors, moves)
 
     def under(self, prefix: str) -> dict[str, Tensor]:
@@ -138,7 +139,7 @@ def _read(file: Path) -> tuple[Header, dict[str, Tensor]]:
             raise ValueError("it is damaged, since its contents do not match their checksum")
     elif _ends_in_zeros(tensors):
         raise ValueError("it is damaged, since its end holds only zeros")
-    return Header.model_validate(header), tensors
+    return Header.model_validate(header, context=AS_STORED), tensors
 
 
 def _digest(header_text: str, tensors: Mapping[str, Tensor]) -> str:

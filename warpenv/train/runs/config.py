@@ -12,23 +12,26 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
 from warpenv.errors import describe_invalid
-from warpenv.train.algorithms import ALGORITHMS
-from warpenv.train.algorithms.algorithm import AlgorithmSettings
+from warpenv.train.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_named
 from warpenv.train.execution import SpeedConfig
 from warpenv.train.networks import NetworkConfig
 from warpenv.train.selfplay import SelfPlayConfig
 
 DEFAULT_ALGORITHM = "ppo"
+# The context in which a checkpoint's settings are read. Its policies need no algorithm, so the settings of
+# one that this process lacks are kept as they are.
+AS_STORED = {"as_stored": True}
 
 
-def _settings_type(algorithm: Any) -> type[AlgorithmSettings]:
-    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
-        raise ValueError(f"algorithm={algorithm!r}: expected one of {', '.join(ALGORITHMS)}")
-    return ALGORITHMS[algorithm].Settings
+def setting_names(algorithm: object) -> set[str]:
+    """The names of an algorithm's own settings. An unknown algorithm has none."""
+    known = isinstance(algorithm, str) and algorithm in ALGORITHMS
+    return set(algorithm_named(algorithm).Settings.model_fields) if known else set()
 
 
 class GroupConfig(NetworkConfig):
@@ -48,13 +51,18 @@ class GroupConfig(NetworkConfig):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_algorithm_settings(cls, given: Any) -> Any:
+    def _check_algorithm_settings(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, Mapping):
             return given
         own = {key: value for key, value in given.items() if key in cls.model_fields}
         others = {key: value for key, value in given.items() if key not in own}
-        settings = _settings_type(own.get("algorithm", DEFAULT_ALGORITHM)).model_validate(others)
-        return own | dict(settings)
+        try:
+            algorithm = algorithm_named(own.get("algorithm", DEFAULT_ALGORITHM))
+            return own | dict(algorithm.Settings.model_validate(others))
+        except ValueError:
+            if info.context == AS_STORED:
+                return given
+            raise
 
     @model_validator(mode="after")
     def _check_mode(self) -> Self:
@@ -77,7 +85,7 @@ class GroupConfig(NetworkConfig):
     @property
     def algorithm_settings(self) -> AlgorithmSettings:
         """The settings of the group's algorithm, in its own class."""
-        return _settings_type(self.algorithm).model_validate(self.model_extra)
+        return algorithm_named(self.algorithm).Settings.model_validate(self.model_extra)
 
 
 class TrainConfig(GroupConfig):
@@ -96,10 +104,10 @@ class TrainConfig(GroupConfig):
     baselines: tuple[str, ...] = ("random",)  # fixed policies that the report also shows
 
     @model_validator(mode="after")
-    def _check_groups(self) -> Self:
+    def _check_groups(self, info: ValidationInfo) -> Self:
         for name in self.groups:
             try:
-                self.for_group(name)
+                GroupConfig.model_validate(self._settings_of(name), context=info.context)
             except ValueError as error:
                 reason = (
                     describe_invalid(error, kind="setting") if isinstance(error, ValidationError) else error
@@ -113,16 +121,18 @@ class TrainConfig(GroupConfig):
         try:
             return cls.model_validate(settings)
         except ValidationError as error:
-            algorithm = _settings_type(settings.get("algorithm", DEFAULT_ALGORITHM))
+            algorithm = algorithm_named(settings.get("algorithm", DEFAULT_ALGORITHM)).Settings
             reasons = describe_invalid(error, [*cls.model_fields, *algorithm.model_fields], "setting")
             raise ValueError(f"the training settings are wrong: {reasons}") from None
 
     def for_group(self, name: str) -> GroupConfig:
         """The defaults, with the group's own changes."""
+        return GroupConfig.model_validate(self._settings_of(name), context=AS_STORED)  # `self` is checked
+
+    def _settings_of(self, name: str) -> dict[str, Any]:
         changes = self.groups.get(name, {})
-        algorithm = _settings_type(changes.get("algorithm", self.algorithm))
-        defaults = self.model_dump(include={*GroupConfig.model_fields, *algorithm.model_fields})
-        return GroupConfig.model_validate(defaults | changes)
+        inherited = {*GroupConfig.model_fields, *setting_names(changes.get("algorithm", self.algorithm))}
+        return self.model_dump(include=inherited) | changes
 
     def named_code(self) -> list[str]:
         """The models and scripts that these settings would import."""

@@ -17,8 +17,7 @@ from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.trees import flattened
 from warpenv.train import distributed
-from warpenv.train.algorithms import ALGORITHMS
-from warpenv.train.algorithms.algorithm import Algorithm
+from warpenv.train.algorithms import Algorithm, algorithm_named
 from warpenv.train.collect.actor import Actor, Policy
 from warpenv.train.collect.rollout import RecentEpisodes, Rollout
 from warpenv.train.execution import Execution
@@ -30,7 +29,7 @@ from warpenv.train.runs.config import TrainConfig
 from warpenv.train.runs.fingerprint import Fingerprint
 from warpenv.train.runs.metrics import Metrics
 from warpenv.train.runs.own_code import code_digests
-from warpenv.train.runs.plan import changed, read_run_file
+from warpenv.train.runs.plan import changed_config, read_run_file
 from warpenv.train.runs.players import fixed_player, load_policy, model_of, record_of
 from warpenv.train.selfplay import SelfPlay
 
@@ -137,7 +136,7 @@ class Trainer:
 
     def _learner(self, name: str) -> Algorithm:
         config = self.config.for_group(name)
-        return ALGORITHMS[config.algorithm](
+        return algorithm_named(config.algorithm)(
             self.rollout.experience[name], config.algorithm_settings, self.execution
         )
 
@@ -241,7 +240,7 @@ class Trainer:
             episode_totals = self._collect_finite()
             collected = time.perf_counter()
             progress = min(self.iteration / self.iterations, 1)
-            results = torch.cat([learner.update(progress) for learner in self.learners.values()])
+            results = torch.cat([_update(learner, progress) for learner in self.learners.values()])
 
         values = results.tolist()  # waits for the device
         values += [collected - start, time.perf_counter() - collected]
@@ -360,6 +359,16 @@ class Trainer:
         self._random.state = checkpoint.under(f"random/{rank}").get(self.sim.device.type, self._random.state)
 
 
+def _update(learner: Algorithm, progress: float) -> Tensor:
+    values, names = learner.update(progress), learner.statistics
+    if "loss" not in names or not isinstance(values, Tensor) or values.shape != (len(names),):
+        raise ValueError(
+            f"{type(learner).__name__}.update must return a tensor with a value for each of its statistics, "
+            f"which must include 'loss'. They are {names}, and it returned {values!r}"
+        )
+    return values
+
+
 def _copy_into(tensors: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> None:
     for name, tensor in tensors.items():
         tensor.copy_(stored[name])
@@ -367,6 +376,7 @@ def _copy_into(tensors: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> N
 
 def _as_config(config: ConfigLike, resumed: Checkpoint | None) -> TrainConfig:
     if isinstance(config, TrainConfig):
+        TrainConfig.checked(config.model_dump())  # a checkpoint's may name an algorithm that is missing
         return config
     if isinstance(config, str | os.PathLike):
         return TrainConfig.checked(read_run_file(os.fspath(config)).get("train", {}))
@@ -375,7 +385,7 @@ def _as_config(config: ConfigLike, resumed: Checkpoint | None) -> TrainConfig:
     stored = {}
     if resumed is not None and not resumed.header.config.named_code():  # a checkpoint never chooses code
         stored = resumed.header.config.model_dump(exclude={"stack"})
-    return TrainConfig.checked(changed(stored, config or {}))
+    return changed_config(stored, config or {})
 
 
 def _fitted(config: TrainConfig, sim: Simulator) -> TrainConfig:
