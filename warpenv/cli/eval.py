@@ -32,9 +32,7 @@ from warpenv.cli import _options
     "--num-envs", type=click.IntRange(min=1), default=64, show_default=True, help="Episodes a policy."
 )
 @click.option("--record", multiple=True, metavar="FIELD", help="Save this field at every step. Repeatable.")
-@click.option(
-    "--replica", "replicas", multiple=True, type=int, default=[0], help="One to record; by default 0."
-)
+@click.option("--replica", "replicas", multiple=True, type=int, help="One to record; by default 0.")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -79,6 +77,8 @@ def command(
     from warpenv.train.runs.checkpoint import Checkpoint, is_run
     from warpenv.train.runs.playback import edits_since, environment_of, save_gif, trained_policy
 
+    if replicas and not record:
+        raise ValueError("--replica chooses what --record saves, and no field is recorded")
     policies, warning = {}, ""
     if is_run(target):
         checkpoint = Checkpoint.load(target)
@@ -87,10 +87,14 @@ def command(
         if edits := edits_since(checkpoint, env):
             warning = f"The project has changed since the training: {'; '.join(edits)}."
             click.echo(f"Warning: {warning}", err=True)
+    elif greedy:
+        raise ValueError(
+            f"--greedy is for a run's trained policies, and {target} is not a run or a checkpoint"
+        )
     else:
         env, policy_names = resolve(target, **settings), policy_names or ("random",)
     policies |= {name: find_policy(env, name, data) for name in policy_names}
-    replicas = chosen_replicas(replicas, num_envs)
+    replicas = chosen_replicas(replicas or (0,), num_envs)
     recordings = _recording_names(policies) if record else {}
     if out is not None:
         require_room(out, report_files_of(env))

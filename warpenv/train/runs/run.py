@@ -26,6 +26,7 @@ from warpenv.train.runs.metrics import make_plain, plot_curves, read_metrics
 from warpenv.train.runs.plan import Plan, plan
 from warpenv.train.runs.playback import final_report
 from warpenv.train.runs.trainer import Trainer
+from warpenv.train.runs.unused import refuse_unused
 
 LOGGED_POINTS = 500  # a longer run logs every few iterations
 
@@ -83,6 +84,8 @@ def train(
             num_envs = pick_num_envs(lambda size: build(size, probe), devices.resolve(device))
         # The trainer is entered last, so that its graphs are freed before the process group ends.
         trainer = stack.enter_context(build(num_envs or planned.num_envs, planned.config))
+        if isinstance(config, Mapping) and not resume:
+            refuse_unused(trainer.config, config, trainer.sim, trainer.policies)
 
         replaces_a_run = False
         if folder is not None:

@@ -31,6 +31,7 @@ from warpenv.train.runs.metrics import Metrics
 from warpenv.train.runs.own_code import code_digests
 from warpenv.train.runs.plan import changed_config, read_run_file
 from warpenv.train.runs.players import fixed_player, load_policy, model_of, record_of
+from warpenv.train.runs.unused import refuse_unused
 from warpenv.train.selfplay import SelfPlay
 
 ConfigLike = TrainConfig | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -102,6 +103,8 @@ class Trainer:
                 raise ValueError("no group is left to train")
             self.rollout = Rollout(sim, self.config.rollout_length, self.actors, self.players, self.execution)
             self.learners = {name: self._learner(name) for name in self.rollout.experience}
+        if resumed is None:  # the first release stored such settings, and its runs must go on
+            refuse_unused(self.config, config if isinstance(config, Mapping) else {}, sim, self.policies)
         self._pinned = PinnedTensors(self._bound_tensors())
         self._bind_rollout()
         self.self_play = self._start_self_play()

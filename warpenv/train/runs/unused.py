@@ -1,0 +1,60 @@
+"""Refusing settings that are valid in themselves, but that no group of this run would act on."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from warpenv.sim.simulator import Simulator
+from warpenv.train.algorithms import algorithm_named
+from warpenv.train.collect.actor import Policy
+from warpenv.train.networks import NetworkConfig
+from warpenv.train.runs.config import GroupConfig, TrainConfig
+from warpenv.train.runs.plan import changed
+
+
+def refuse_unused(
+    config: TrainConfig, changes: Mapping[str, Any], sim: Simulator, policies: Mapping[str, Policy]
+) -> None:
+    """Raise ValueError for an `action`, or for one of the caller's own `changes`, that would have no effect.
+
+    A run file's other settings are let be, so that a change of `mode` or `load` alone can override them.
+    """
+    given = changed({}, changes)
+    settings = {name: config.for_group(name) for name in sim.groups}
+
+    def why_unused(key: str, name: str) -> str | None:
+        has_ranges = bool(sim.groups[name].actions.num_continuous)
+        reason = _why_unused(key, settings[name], policies.get(name), has_ranges)
+        return reason and f"the group {name!r} {reason}"
+
+    for name, own in config.groups.items():
+        for key in own:
+            is_checked = key == "action" or key in given.get("groups", {}).get(name, {})
+            if is_checked and (reason := why_unused(key, name)):
+                raise ValueError(f"the setting groups.{name}.{key} would have no effect: {reason}")
+    for key in "action", *given:
+        heirs = [name for name in sim.groups if key not in config.groups.get(name, {})]
+        reasons = [reason for name in heirs if (reason := why_unused(key, name))]
+        if heirs and len(reasons) == len(heirs):
+            raise ValueError(f"the setting {key} would have no effect: {'; '.join(reasons)}")
+
+
+def _why_unused(key: str, config: GroupConfig, policy: Policy | None, has_ranges: bool) -> str | None:
+    """What keeps one group from acting on its setting `key`, if anything does. A default asks for nothing."""
+    of_algorithm = algorithm_named(config.algorithm).Settings.model_fields
+    field = (GroupConfig.model_fields | of_algorithm).get(key)
+    if field is None or getattr(config, key) == field.default:
+        return None
+    in_another_mode = f"has `mode: {config.mode}`"
+    if key == "action" and config.mode != "constant":
+        return f"{in_another_mode}, and only `mode: constant` plays an action"
+    if (key == "algorithm" or key in of_algorithm) and config.mode != "train":
+        return f"{in_another_mode}, and does not learn"
+    if key not in NetworkConfig.model_fields:
+        return None
+    if not config.has_network:
+        return f"{in_another_mode}, and no network"
+    if policy is not None and key != "model" and getattr(policy.config, key) != getattr(config, key):
+        return f"takes its network from {config.load}, where it is {getattr(policy.config, key)}"
+    if key == "initial_std" and not has_ranges:
+        return "has no continuous action"
+    return None
