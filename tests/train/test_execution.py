@@ -96,7 +96,7 @@ def test_padding_rows_to_a_graphs_sizes_changes_nothing():
 def test_graphs_are_replayed_with_fresh_draws(env):
     trainer = trained(env, "cuda", iterations=8, num_envs=512)
     (learner,) = trainer.learners.values()
-    assert trainer._collect.graphs and learner._learn.graphs
+    assert trainer._collect.graphs and learner.graphed_learn.graphs
     assert learner.optimiser.state["step"] == 8 * 4
     drawn = []
     for _ in range(2):

@@ -79,7 +79,7 @@ def test_returns_follow_the_recursion(device, settings, skip_forced):
     trainer.rollout.collect()
     learner = trainer.learners["pair"]
     rows, cut = learner.rows_to_learn(), learner.truncated_rows()
-    decides = learner.learned_from()[0]
+    decides = learner.training_masks()[0]
     with torch.no_grad():
         _, returns = learner.advantages(learner.sampler.all_rows if rows is None else rows, cut, decides)
     expected = returns_one_agent_at_a_time(trainer, 0.9, 0.7)

@@ -78,7 +78,7 @@ class Execution:
         self._graphed.add(graphed)
         return graphed
 
-    def padded(self, rows: Tensor, at_least: int, filler: int) -> Tensor:
+    def padded(self, rows: Tensor, at_least: int, padding_row: int) -> Tensor:
         """Lengthen `rows` to `at_least` times a power of two, where each size is captured or compiled.
 
         With graphs every process must call this, and all get the same size.
@@ -89,7 +89,7 @@ class Execution:
         size = at_least
         while size < needed:
             size *= 2
-        return torch.nn.functional.pad(rows, (0, size - len(rows)), value=filler)
+        return torch.nn.functional.pad(rows, (0, size - len(rows)), value=padding_row)
 
     def release_graphs(self) -> None:
         """Free every graph. A function that is called again is warmed up and captured again."""

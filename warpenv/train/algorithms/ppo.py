@@ -4,6 +4,8 @@ A step is forced when the mask leaves one choice on each branch. It has no polic
 leaves it out, and its reward and discount go to the decision before it.
 """
 
+from typing import NamedTuple
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
@@ -37,25 +39,44 @@ class PPOSettings(AlgorithmSettings):
     forced_critic_stride: PositiveInt = 16  # the critic is also trained on every n-th forced step
 
 
+class Sample(NamedTuple):
+    """What the loss needs of a row besides the experience. These are the columns of the training table."""
+
+    old_log_prob: Tensor
+    advantage: Tensor
+    value_target: Tensor
+    actor_weight: Tensor  # 0 where the actor is not trained; it sums to 1 over the rollout
+    critic_weight: Tensor  # the same for the critic
+
+
+class LossStatistics(NamedTuple):
+    """Of one minibatch. An update reports their means."""
+
+    loss: Tensor
+    policy_loss: Tensor
+    value_loss: Tensor
+    entropy: Tensor
+    kl: Tensor
+    clip_fraction: Tensor
+
+
+class RolloutStatistics(NamedTuple):
+    """Of the whole rollout, before it is learned from."""
+
+    explained_variance: Tensor
+    decision_share: Tensor
+
+
 class PPO(Algorithm):
     """Estimates advantages over the rollout, then descends the clipped objective for a few epochs.
 
     Tensors over the rollout are (steps + 1, envs, agents), and `rows` number the places in them.
+    To make minibatches of one size, rows are padded with one of the last time, which has no weight in a loss.
     """
 
     Settings = PPOSettings
     settings: PPOSettings
-    statistics = (
-        "loss",
-        "policy_loss",
-        "value_loss",
-        "entropy",
-        "kl",
-        "clip_fraction",
-        "grad_norm",
-        "explained_variance",
-        "decision_share",
-    )
+    statistics = (*LossStatistics._fields, "grad_norm", *RolloutStatistics._fields)
 
     def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
         super().__init__(experience, settings, execution)
@@ -76,37 +97,40 @@ class PPO(Algorithm):
         self.critic_sample = (t == 0) | ((t + replica) % settings.forced_critic_stride == 0)
 
         self.may_skip = execution.speed.skip_forced and experience.may_be_forced
-        self._learn = execution.graphed(self.learn)
-        self._learned_from = execution.compiled(self.learned_from)
-        self._value = execution.compiled(self.value, varying_rows=self.may_skip)
-        self._td_errors = execution.compiled(self.td_errors)
-        self._training_table = execution.compiled(self.training_table)
-        self._loss = execution.compiled(self.loss, varying_rows=self.may_skip)
+        # Each of these is the method that it is given, compiled or captured where the settings ask for that.
+        self.graphed_learn = execution.graphed(self.learn)
+        self.compiled_training_masks = execution.compiled(self.training_masks)
+        self.compiled_value = execution.compiled(self.value, varying_rows=self.may_skip)
+        self.compiled_td_errors = execution.compiled(self.td_errors)
+        self.compiled_training_table = execution.compiled(self.training_table)
+        self.compiled_loss = execution.compiled(self.loss, varying_rows=self.may_skip)
 
     def update(self, progress: float) -> Tensor:
         """Move the schedules on, pick the rows, and `learn` from them."""
         self.optimiser.learning_rate.fill_(scheduled(self.settings.learning_rate, progress))
         self.entropy_weight.fill_(scheduled(self.settings.entropy_weight, progress))
-        return self._learn(self.rows_to_learn(), self.truncated_rows())
+        return self.graphed_learn(self.rows_to_learn(), self.truncated_rows())
 
     def learn(self, rows: Tensor | None, truncated_rows: Tensor) -> Tensor:
         """The whole update. Every shape follows from those of the arguments, so it can be one CUDA graph."""
         policy = self.policy
         rows = self.sampler.all_rows if rows is None else rows
         with torch.no_grad():
-            trains_actor, trains_critic = self._learned_from()
+            trains_actor, trains_critic = self.compiled_training_masks()
             advantages, returns = self.advantages(rows, truncated_rows, trains_actor)
             shown = rows[torch.randint(len(rows), (min(len(rows), NORMALISER_ROWS),), device=rows.device)]
             shown_counts = trains_critic.view(-1)[shown]
             if policy.config.normalise_values:
                 policy.value_moments.update(returns.view(-1)[shown], shown_counts)
-            table, rollout_statistics = self._training_table(advantages, returns, trains_actor, trains_critic)
+            table, rollout_statistics = self.compiled_training_table(
+                advantages, returns, trains_actor, trains_critic
+            )
 
         policy.model.train()
         loss_statistics, grad_norms = [], []
         for _ in range(self.settings.epochs):
             for minibatch in self.sampler.epoch(rows):
-                loss, statistics = self._loss(minibatch, table)
+                loss, statistics = self.compiled_loss(minibatch, table)
                 grad_norms.append(self.optimiser.step(loss))
                 loss_statistics.append(statistics)
         policy.model.eval()
@@ -124,13 +148,13 @@ class PPO(Algorithm):
         # A forced step that is not among the rows keeps the value 0. With λ = 1 there, any value cancels.
         values = torch.zeros_like(self.experience.reward)
         for chunk in (*rows.view(self.settings.minibatches, -1), self.last_rows):
-            values.view(-1).scatter_(0, chunk, self._value(chunk))
+            values.view(-1).scatter_(0, chunk, self.compiled_value(chunk))
         final_values = torch.zeros_like(values)
         if len(truncated_rows):
             for chunk in truncated_rows.split(len(self.last_rows)):
-                final_values.view(-1).scatter_(0, chunk, self._value(chunk, True))
+                final_values.view(-1).scatter_(0, chunk, self.compiled_value(chunk, True))
 
-        td_errors, discounts = self._td_errors(values, final_values, decides)
+        td_errors, discounts = self.compiled_td_errors(values, final_values, decides)
         advantages = discounted_sums(td_errors, discounts)
         advantages = torch.cat([advantages, torch.zeros_like(advantages[:1])])  # nobody acts at the last time
         return advantages, advantages + values
@@ -157,7 +181,7 @@ class PPO(Algorithm):
     def training_table(
         self, advantages: Tensor, returns: Tensor, trains_actor: Tensor, trains_critic: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """What `loss` needs of each row, side by side for one gather, and the last two of `statistics`."""
+        """Each row's `Sample`, as a table that one gather reads, and the `RolloutStatistics`, stacked."""
         decisions = trains_actor.sum()
         actor_weight = trains_actor / decisions.clamp(min=1)
         critic_weight = trains_critic / trains_critic.sum().clamp(min=1)
@@ -172,29 +196,28 @@ class PPO(Algorithm):
             mean, variance = mean_and_variance(advantages, actor_weight)
             advantages = (advantages - mean) * (variance + VARIANCE_FLOOR).rsqrt()
         value_targets = self.policy.value_moments(returns)
-        columns = [self.experience.log_prob, advantages, value_targets, actor_weight, critic_weight]
-        table = torch.stack(columns, -1).flatten(0, 2)
-        return table, torch.stack([explained_variance, decisions / self.sampler.size])
+        samples = Sample(self.experience.log_prob, advantages, value_targets, actor_weight, critic_weight)
+        statistics = RolloutStatistics(explained_variance, decision_share=decisions / self.sampler.size)
+        return torch.stack([*samples], -1).flatten(0, 2), torch.stack([*statistics])
 
     def loss(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss of a minibatch, and the first six of `statistics`."""
+        """The loss of a minibatch, and its `LossStatistics`, stacked."""
         settings = self.settings
-        columns = table.index_select(0, rows).unbind(1)
-        old_log_prob, advantage, value_target, actor_weight, critic_weight = columns
+        sample = Sample(*table.index_select(0, rows).unbind(1))
         # Each weight sums to 1 over the rollout, so these weighted sums are means over the minibatch.
-        actor_weight = actor_weight * settings.minibatches
-        critic_weight = critic_weight * settings.minibatches
+        actor_weight = sample.actor_weight * settings.minibatches
+        critic_weight = sample.critic_weight * settings.minibatches
         mask, action = self.experience.choices(rows)
         distribution, value = self.policy(self.experience.inputs(rows), mask)
 
         # The clipped surrogate objective: min(r A, clip(r, 1 - ε, 1 + ε) A), with r = π(a|s) / π_old(a|s).
-        log_ratio = torch.where(actor_weight > 0, distribution.log_prob(action) - old_log_prob, 0)
+        log_ratio = torch.where(actor_weight > 0, distribution.log_prob(action) - sample.old_log_prob, 0)
         ratio = log_ratio.exp()
         clipped_ratio = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-        surrogate = torch.minimum(ratio * advantage, clipped_ratio * advantage)
+        surrogate = torch.minimum(ratio * sample.advantage, clipped_ratio * sample.advantage)
         policy_loss = -(actor_weight * surrogate).sum()
 
-        value_loss = (critic_weight * (value - value_target).square()).sum()
+        value_loss = (critic_weight * (value - sample.value_target).square()).sum()
         loss = policy_loss + settings.value_weight * value_loss
 
         has_entropy_bonus = any(settings.entropy_weight)
@@ -204,13 +227,13 @@ class PPO(Algorithm):
             loss = loss - self.entropy_weight * entropy
 
         with torch.no_grad():
-            approximate_kl = (actor_weight * (ratio - 1 - log_ratio)).sum()
+            kl = (actor_weight * (ratio - 1 - log_ratio)).sum()  # an estimate that is never negative
             clip_fraction = (actor_weight * (ratio != clipped_ratio)).sum()
-            statistics = torch.stack([loss, policy_loss, value_loss, entropy, approximate_kl, clip_fraction])
-        return loss, statistics
+            statistics = LossStatistics(loss, policy_loss, value_loss, entropy, kl, clip_fraction)
+            return loss, torch.stack([*statistics])
 
-    def learned_from(self) -> tuple[Tensor, Tensor]:
-        """Where the actor is trained, and where the critic is."""
+    def training_masks(self) -> tuple[Tensor, Tensor]:
+        """Where the actor is trained, and where the critic is. Neither is at the last time."""
         experience = self.experience
         decides = experience.decides()
         sampled = self.critic_sample & experience.alive & experience.learning
@@ -221,10 +244,14 @@ class PPO(Algorithm):
         if not self.may_skip:
             return None
         with torch.no_grad():
-            _, trains_critic = self._learned_from()
+            _, trains_critic = self.compiled_training_masks()
         rows = trains_critic.view(-1).nonzero().squeeze(1)
-        rows = self.execution.padded(rows, self.settings.minibatches * MIN_PADDED_ROWS, self.sampler.filler)
-        return self.sampler.filled(rows) if len(rows) <= SKIPPING_PAYS_BELOW * self.sampler.size else None
+        # Each size is captured or compiled anew, so the rows are padded to one of a few sizes.
+        smallest_size = self.settings.minibatches * MIN_PADDED_ROWS
+        rows = self.execution.padded(rows, smallest_size, self.sampler.padding_row)
+        if len(rows) > SKIPPING_PAYS_BELOW * self.sampler.size:
+            return None
+        return self.sampler.padded(rows)
 
     def truncated_rows(self) -> Tensor:
         """The rows of every agent whose episode a time limit has just cut."""
@@ -232,7 +259,8 @@ class PPO(Algorithm):
         rows = self.experience.storage.truncated.view(-1).nonzero()  # (cuts, 1), of time and replica
         if agents > 1:
             rows = rows * agents + torch.arange(agents, device=rows.device)
-        return self.execution.padded(rows.view(-1), len(self.last_rows), filler=0)
+        # Row 0 can pad them: no step leads to time 0, so its final value is never read.
+        return self.execution.padded(rows.view(-1), len(self.last_rows), padding_row=0)
 
     def state(self) -> dict[str, Tensor]:
         """Adam's step count and moments."""

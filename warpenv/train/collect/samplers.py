@@ -20,19 +20,19 @@ class RowSampler:
     def __init__(self, experience: Experience, minibatches: int, largest_block: int) -> None:
         self.minibatches, self.largest_block = minibatches, largest_block
         self.size = experience.alive[:-1].numel()  # rows in which an agent acted
-        self.filler = self.size  # a row of the last time, which a loss must give no weight
+        self.padding_row = self.size  # of the last time, when nobody acts: a loss must give it no weight
         if minibatches > self.size:
             name = experience.policy.name
             raise ValueError(f"{self.size} samples of {name!r} cannot make {minibatches} minibatches")
-        self.all_rows = self.filled(torch.arange(self.size, device=experience.alive.device))
+        self.all_rows = self.padded(torch.arange(self.size, device=experience.alive.device))
 
-    def filled(self, rows: Tensor) -> Tensor:
-        """`rows`, with the filler added until they make equal minibatches that are not empty."""
+    def padded(self, rows: Tensor) -> Tensor:
+        """`rows`, with `padding_row` added until they make equal minibatches that are not empty."""
         missing = -len(rows) % self.minibatches if len(rows) else self.minibatches
-        return torch.nn.functional.pad(rows, (0, missing), value=self.filler)
+        return torch.nn.functional.pad(rows, (0, missing), value=self.padding_row)
 
     def epoch(self, rows: Tensor) -> Tensor:
-        """Each of the `filled` rows once, in a new order: (minibatches, rows)."""
+        """Each of the `padded` rows once, in a new order: (minibatches, rows)."""
         if self.minibatches == 1:
             return rows[None]
         length = len(rows) // self.minibatches
