@@ -13,6 +13,7 @@ import warpenv
 from tests.core.herd import Herd
 from tests.core.steps import assert_same, play
 from warpenv.errors import WarpenvError
+from warpenv.runtime import private
 from warpenv.runtime.lending import CALLS_PER_SWEEP
 
 
@@ -22,6 +23,15 @@ def twins(request):
     for sim in sims:
         sim.reset(seed=0)
     return sims
+
+
+def test_moves_are_seen_without_torch_s_private_function(twins, monkeypatch):
+    monkeypatch.setattr(private, "address_function", None)
+    sim, twin = twins
+    out = sim.observe()
+    for _ in range(2):
+        step_both(sim, twin, out)
+        out.obs["walkers"].share_memory_()
 
 
 def through_a_queue(tensor):

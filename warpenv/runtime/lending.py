@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
 from warpenv.errors import WarpenvError
-from warpenv.runtime import private
+from warpenv.runtime import moves, private
 
 CALLS_PER_SWEEP = 64  # so often, loans that nobody holds are dropped, and cost later calls nothing
 
@@ -23,7 +23,7 @@ class Loans:
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._tensors = tensors
         self.lent: dict[str, Tensor] = {}
-        self._addresses: list[int] = []  # of the simulator's own tensors, in the order of `lent`
+        self._watch()
         self._calls = 0
 
     def view_of(self, name: str) -> Tensor:
@@ -34,7 +34,7 @@ class Loans:
 
     def check_unmoved(self) -> None:
         """Raise WarpenvError, once, for the fields whose views torch has moved."""
-        if list(map(Tensor.data_ptr, self.lent.values())) == self._addresses:
+        if not self._has_moved():
             return
         moved = [name for name in self.lent if self.lent[name].data_ptr() != self._tensors[name].data_ptr()]
         for name in moved:
@@ -53,13 +53,15 @@ class Loans:
         unheld = [name for name, loan in self.lent.items() if private.is_sole_holder(loan)]
         for name in unheld:
             del self.lent[name]
-        self._note_addresses()
+        self._watch()
         return unheld
 
     def _lend(self, name: str) -> None:
         with torch.inference_mode(False):  # or it could not be written outside that mode
             self.lent[name] = torch.from_dlpack(to_dlpack(self._tensors[name]))
-        self._note_addresses()
+        self._watch()
 
-    def _note_addresses(self) -> None:
-        self._addresses = [self._tensors[name].data_ptr() for name in self.lent]
+    def _watch(self) -> None:
+        addresses = [self._tensors[name].data_ptr() for name in self.lent]
+        self._watched = list(self.lent.values())
+        self._has_moved = moves.watch(self._watched, addresses)

@@ -19,6 +19,9 @@ increment_version = getattr(torch._C, "_increment_version", torch.autograd.graph
 # The handle of a device's current stream, and the current device, as Triton finds them.
 current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", _public_current_stream)
 current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+# Where the C function `void* data_ptr(PyObject* tensor)` is that Inductor's wrappers call, or None.
+_guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+address_function: int | None = getattr(_guards, "_torchinductor_pyobject_tensor_data_ptr", None)
 
 
 def count_of_writes(tensor: torch.Tensor) -> int:

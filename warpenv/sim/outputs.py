@@ -5,8 +5,7 @@ queue, from a thread of its own and perhaps while the kernel runs. So addresses 
 a call, and a Step on the host keeps the memory that it was made with alive.
 """
 
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
@@ -16,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from warpenv.runtime import memory, private
+from warpenv.runtime import memory, moves, private
 from warpenv.runtime.engine import Engine
 from warpenv.runtime.plan.layout import Leaf, nbytes
 from warpenv.sim.step import BoundDict, RolloutStorage, Step
@@ -32,6 +31,7 @@ class _Binding:
     addresses: list[int]
     packed: bytes  # the addresses as the kernel's argument
     host_arrays: Sequence[np.ndarray] = ()  # the memory that the tensors were made with
+    has_moved: Callable[[], object] | None = None  # from `addresses`; made when it is first an `out`
 
 
 class Outputs:
@@ -43,6 +43,7 @@ class Outputs:
     def __init__(self, engine: Engine, num_envs: int, device: torch.device, keep_final: bool) -> None:
         self._engine, self._num_envs, self._device = engine, num_envs, device
         self._on_host = device.type == "cpu"
+        moves.compiled_loop()  # now, so that no step waits for a compiler
         self._token = object()  # marks this simulator's Steps, without keeping it alive
         # Without same-step reset the last observation is the final one, and one tensor serves as both.
         paths = [leaf.path for leaf in engine.layout.outputs]
@@ -84,7 +85,7 @@ class Outputs:
         # Autograd cannot see a kernel's writes. This makes it refuse a gradient through a stale observation.
         private.increment_version(binding.tensors)
         self._engine.run(binding.packed, call)
-        if binding.host_arrays and threading.active_count() > 1:  # only another thread can have moved one
+        if binding.host_arrays and binding.has_moved and binding.has_moved():
             self._follow_moves(binding)
 
     def binding_of(self, out: Step) -> _Binding:
@@ -92,10 +93,12 @@ class Outputs:
         binding: _Binding | None = getattr(out, "_binding", None)
         if binding is None or binding.owner is not self._token:
             return self._bind(self._checked(out))  # the caller put it together, or another simulator made it
-        addresses = list(map(Tensor.data_ptr, binding.tensors))
-        if addresses != binding.addresses:
-            self._checked(out)
-            binding.addresses, binding.packed = addresses, self.pack(addresses)
+        if binding.has_moved is None:
+            binding.has_moved = moves.watch(binding.tensors, binding.addresses)
+        if binding.has_moved():
+            binding.addresses = [tensor.data_ptr() for tensor in self._checked(out)]
+            binding.packed = self.pack(binding.addresses)
+            binding.has_moved = moves.watch(binding.tensors, binding.addresses)
         return binding
 
     def rollout(self, steps: int) -> RolloutStorage:
@@ -126,8 +129,6 @@ class Outputs:
     @staticmethod
     def _follow_moves(binding: _Binding) -> None:
         """Copy what the kernel wrote to each tensor that moved away while it ran."""
-        if list(map(Tensor.data_ptr, binding.tensors)) == binding.addresses:
-            return
         for tensor, address, array in zip(
             binding.tensors, binding.addresses, binding.host_arrays, strict=True
         ):
