@@ -12,7 +12,7 @@ from warpenv.runtime.codegen import source
 from warpenv.runtime.plan.layout import Layout
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"])
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_compiles_without_spills(name, arch):
     try:

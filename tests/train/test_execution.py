@@ -31,6 +31,7 @@ def test_acting_and_the_loss_each_compile_to_one_graph(device, env):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torch's own, on importing Inductor
+@pytest.mark.slow
 def test_inductor_gives_the_eager_update_and_draws_legal_actions():
     options = {"hidden": [8], "epochs": 1, "num_envs": 16, "entropy_weight": 0.01}
     eager, compiled = (

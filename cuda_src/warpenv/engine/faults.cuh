@@ -13,13 +13,9 @@ namespace warpenv {
 struct Index {
   int value;
   Line line;
-  WARPENV_FN Index(int value, const char* file = __builtin_FILE(), int number = __builtin_LINE())
-      : value(value), line{file, number} {}
-
-  // A 64-bit index that no int can hold must not wrap round into range.
-  template <class Wide, std::enable_if_t<std::is_integral_v<Wide> && (sizeof(Wide) > sizeof(int)), int> = 0>
-  WARPENV_FN Index(Wide wide, const char* file = __builtin_FILE(), int number = __builtin_LINE())
-      : value(wide == Wide(int(wide)) ? int(wide) : INT_MAX), line{file, number} {}
+  // It takes 64 bits, so that one that no int can hold does not wrap round into range.
+  WARPENV_FN Index(int64_t wide, const char* file = __builtin_FILE(), int number = __builtin_LINE())
+      : value(wide == int(wide) ? int(wide) : INT_MAX), line{file, number} {}
 };
 
 // What the rules are touching, and for whom. It costs nothing where no check uses it.
