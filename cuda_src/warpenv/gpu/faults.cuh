@@ -43,14 +43,17 @@ WARPENV_FN void note(int r, const Fault& fault) {
   if (WARPENV_STOP_AT_FAULT && earlier > MOST_FAULTS) __trap();
 }
 
-// Out of line, so that rules with many checks stay small. Plain arguments travel in registers, where a struct would not.
-__device__ WARPENV_COLD static void note_for_this_thread(int kind, const char* name, int agent, int value, int limit,
-                                                         const char* file, int line) {
+// Out of line, so that rules with many checks stay small. Plain arguments travel in registers, where a struct would
+// not, and two of them share one, since each is a register that the rules cannot use.
+constexpr uint32_t KINDS = 256;
+__device__ WARPENV_COLD static void note_for_this_thread(const char* name, const char* file, int line_and_kind, int agent,
+                                                         int value, int limit) {
+  const int line = line_and_kind / KINDS, kind = line_and_kind % KINDS;
   note(NARROW ? thread() % Crew::SIZE : 0, {kind, name, agent, value, limit, {file, line}});
 }
 
 WARPENV_FN void from_rules(const Fault& fault) {
-  note_for_this_thread(fault.kind, fault.name, fault.agent, fault.value, fault.limit, fault.line.file, fault.line.number);
+  note_for_this_thread(fault.name, fault.line.file, fault.line.number * KINDS + fault.kind, fault.agent, fault.value, fault.limit);
 }
 WARPENV_FN void from_framework(FaultRecord*, int64_t, int r, const Fault& fault) { note(r, fault); }
 
