@@ -32,6 +32,7 @@ class Format(NamedTuple):
     flip: bool
 
     def source(self) -> str:
+        """The kernel's text, with this format as its constants."""
         constants = {**self._asdict(), "block_size": _BLOCK_SIZE, "values_per_thread": _VALUES_PER_THREAD}
         lines = [f"constexpr int {name.upper()} = {int(value)};" for name, value in constants.items()]
         return "\n".join([*lines, (CUDA_SRC / "warpenv" / "textures.cu").read_text(encoding="utf-8")])
