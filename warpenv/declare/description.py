@@ -65,10 +65,7 @@ class EnvDescription:
     groups: tuple[GroupDescription, ...]
     metrics: tuple[str, ...]
     global_state: Element | None
-
-    @property
-    def num_agents(self) -> int:
-        return sum(group.size for group in self.groups)
+    num_agents: int  # in all groups together
 
 
 def describe(spec: Spec) -> EnvDescription:
@@ -83,6 +80,7 @@ def describe(spec: Spec) -> EnvDescription:
         groups=tuple(groups),
         metrics=tuple(spec.metrics),
         global_state=None if spec.global_state is None else _element("global_state", spec.global_state),
+        num_agents=spec.num_agents,
     )
 
 

@@ -86,9 +86,8 @@ class _Bundle:
             if count != self.unheld[i]:
                 self.arrays[i] = host_zeros(self.arrays[i].shape, self.arrays[i].dtype)
                 self.owners[i] = self.arrays[i].base
-        self.addresses = [
-            array.ctypes.data for array in self.arrays
-        ]  # a new list: the old one may be held too
+        # A new list, since a Step may hold the old one.
+        self.addresses = [array.ctypes.data for array in self.arrays]
         self.packed = None
 
 

@@ -1,7 +1,7 @@
 """Telling quickly whether torch has moved any of some tensors.
 
 Asked from Python, a tensor's address costs 80 ns. A step has some twenty and asks twice, which would double
-its time for a small batch. So the loop is in C++, where an address costs a tenth of that.
+its time for a small batch. So the loop is in C++.
 """
 
 import ctypes

@@ -67,9 +67,8 @@ class ActionPacker:
 
     def empty(self) -> ActionDict:
         """New actions of the right shapes and types, whose values are undefined."""
-        if (
-            self._pool
-        ):  # its memory outlives a move by another thread, as a queue makes, while a kernel reads it
+        # The pool's memory outlives a move by another thread, as a queue makes, while a kernel reads it.
+        if self._pool:
             return self._build([torch.from_numpy(array.view()) for array in self._pool.take().arrays])
         tensors = [
             torch.empty(shape, dtype=memory.torch_dtype(self.leaves[slot].dtype), device=self._device)

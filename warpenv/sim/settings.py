@@ -71,21 +71,23 @@ class Settings:
         if record is None:
             self.env = env
             return
+        self.env, self._digest = self._with_others(env, record), record["digest"]
+
+    def _with_others(self, env: Environment, record: Mapping[str, Any]) -> Environment:
+        """`env` with the recorded settings that are not numbers, unless its own give the same constants."""
         ours = self.record()["others"]
         others = {name: value for name, value in record["others"].items() if ours.get(name, value) != value}
-        if others:
-            before = self._layout(env)
-            if (
-                _digest_of_constants(before) != record["digest"]
-            ):  # else they are as good: a file has moved, say
-                try:
-                    env = with_settings(env, **others)
-                    self._same_kernel_as(before, env, others)
-                except (ValueError, OSError) as error:
-                    raise ValueError(
-                        f"the snapshot's {', '.join(others)} cannot be restored: {error}"
-                    ) from error
-        self.env, self._digest = env, record["digest"]
+        if not others:
+            return env
+        before = self._layout(env)
+        if _digest_of_constants(before) == record["digest"]:  # a file has moved, say
+            return env
+        try:
+            env = with_settings(env, **others)
+            self._same_kernel_as(before, env, others)
+        except (ValueError, OSError) as error:
+            raise ValueError(f"the snapshot's {', '.join(others)} cannot be restored: {error}") from error
+        return env
 
     def _layout(self, env: Environment) -> Layout:
         return Layout(env.full_spec(), self._target, self._stack)

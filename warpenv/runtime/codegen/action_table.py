@@ -6,7 +6,7 @@ from warpenv.runtime.codegen import cpp
 from warpenv.runtime.plan.layout import mask_words
 from warpenv.schema import Actions
 
-# Written out with their figures as constants, branches step up to twice as fast as from a table.
+# Written out with their figures as constants, branches step about twice as fast as from a table.
 # But each then adds to the time to compile, and ever more steeply.
 MOST_WRITTEN_OUT = 8
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from warpenv.catalogue import BUILT_IN
-from warpenv.declare.environment import INT_MAX, Environment
+from warpenv.declare.environment import Environment
 from warpenv.declare.spec import Parameter
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.snapshot import Snapshot
@@ -128,5 +128,4 @@ def _restore_curriculum(sim: Simulator, stored: Mapping[str, Any]) -> None:
         if isinstance(sim.spec.fields.get(name), Parameter):
             sim.data[name] = part
         elif name in type(sim.env).model_fields and not part.ndim and part.item() != sim.data[name].item():
-            no_limit = name == "max_episode_steps" and part.item() == INT_MAX
-            sim.data[name] = None if no_limit else part.item()  # type: ignore[assignment]
+            sim.data[name] = part.item()
