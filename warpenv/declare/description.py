@@ -51,6 +51,8 @@ class GroupDescription:
     first_id: int  # of its first agent, among everyone
     masked: bool
     mortal: bool
+    dead_earn: bool  # rewards written for an agent that was dead when the step began are kept
+    shaped: bool  # each agent has a `shaped_reward` beside its `reward`
     actions: Actions
     actuators: tuple[ActuatorDescription, ...]
     observations: Mapping[str | None, Element]  # by key, which is None unless the observation is a dict
@@ -99,7 +101,16 @@ def _describe_group(name: str, group: Group, first_id: int) -> GroupDescription:
         observations = {None: _element(f"obs.{name}", group.observation)}
     actuators = tuple(_describe_actuator(group.actions, key) for key in group.actions.actuators)
     return GroupDescription(
-        name, group.size, first_id, group.masked, group.mortal, group.actions, actuators, observations
+        name=name,
+        size=group.size,
+        first_id=first_id,
+        masked=group.masked,
+        mortal=group.mortal,
+        dead_earn=group.dead_earn,
+        shaped=group.shaped,
+        actions=group.actions,
+        actuators=actuators,
+        observations=observations,
     )
 
 

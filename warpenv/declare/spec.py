@@ -91,7 +91,8 @@ class Group:
     """`size` agents that share one observation schema and one set of actions.
 
     `observation` is a `warpenv.schema` element or a dict of them, and `action` is a `Discrete`, a `Ranges` or
-    a dict of them. Raises ValueError for a size out of range, or masks without a discrete action.
+    a dict of them. Raises ValueError for a size out of range, masks without a discrete action, or `dead_earn`
+    in a group that is not mortal.
     """
 
     size: int
@@ -100,6 +101,8 @@ class Group:
     masked: bool = False  # the rules may forbid choices
     mortal: bool = False  # agents may leave and spawn
     bounds: tuple[ArrayLike, ArrayLike] | None = None  # of the observation's values, for its gymnasium space
+    dead_earn: bool = False  # the dead still get the rewards that the rules write for them
+    shaped: bool = False  # agents have a `shaped_reward`, which guides training and is no part of the return
     actions: Actions = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -108,6 +111,8 @@ class Group:
         object.__setattr__(self, "actions", Actions(self.action))
         if self.masked and not self.actions.branches:
             raise ValueError("a masked group needs a Discrete action")
+        if self.dead_earn and not self.mortal:
+            raise ValueError("dead_earn=True needs mortal=True: nobody dies in a group that is not mortal")
 
     def stacked(self, frames: int) -> "Group":
         """The group as a policy sees it when the last `frames` observations are joined."""

@@ -16,7 +16,8 @@ class CallFlag(IntFlag):
     CLEAR_FINAL = 32  # the outputs are new memory
     REVERSED = 64  # debug builds: run each phase's items last to first
     MARKED = 128  # debug builds: start observations at −0, to show what was never written
-    FIRST_WIDE = 256  # shifted by an input's slot: it holds int64, not int32
+    WRITTEN_REWARDS = 256  # debug builds: show every reward that the rules wrote, paid or not
+    FIRST_WIDE = 512  # shifted by an input's slot: it holds int64, not int32
 
 
 class FaultKind(IntEnum):

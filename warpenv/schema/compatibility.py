@@ -11,6 +11,7 @@ from warpenv.schema.elements import (
     Continuous,
     DiscreteExclusive,
     DiscreteInclusive,
+    Grid,
     Image,
     NamedDiscreteExclusive,
     NamedDiscreteInclusive,
@@ -44,6 +45,8 @@ def _signature(observation: Observation) -> list[Any]:
             return [kind, sorted(observation.names)]
         case Continuous() | DiscreteExclusive() | DiscreteInclusive() | Image():
             return [kind, observation.shape]
+        case Grid():
+            return [kind, observation.shape, observation.dtype.name]
         case Tokens():
             fields = observation.to_dict()
             alphabets = {item["name"]: item for item in fields["alphabets"]}

@@ -1,10 +1,10 @@
-"""The observation elements that hold plain data: numbers, choices and images."""
+"""The observation elements that hold plain data: numbers, choices, images and grids."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,12 @@ from warpenv.schema.checks import misfit, show
 
 MIN_SCALE = 1e-8
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def _checked_scale(scale: Any, kind: str) -> float:
+    if not (isinstance(scale, Real) and scale <= _FLOAT32_MAX) or scale < 0:
+        raise ValueError(f"{kind}: scale must be one finite number, 0 or more, got {show(scale)}")
+    return max(float(scale), MIN_SCALE)
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,7 @@ class Continuous(Element):
 
     def __post_init__(self) -> None:
         self._set_counts(n=0)
-        if not isinstance(self.scale, Real) or not 0 <= self.scale <= _FLOAT32_MAX:
-            raise ValueError(
-                f"Continuous: scale must be one finite number, 0 or more, got {show(self.scale)}"
-            )
-        object.__setattr__(self, "scale", max(float(self.scale), MIN_SCALE))
+        object.__setattr__(self, "scale", _checked_scale(self.scale, "Continuous"))
         super().__post_init__()
 
     @property
@@ -162,18 +164,17 @@ class NamedDiscreteInclusive(_NamedChoice):
 
 
 @dataclass(frozen=True)
-class Image(Element):
-    """Bytes laid out (height, width, channel), top row first. It cannot be inside another element."""
+class _Raster(Element):
+    """Cells laid out (height, width, channel), top row first, in a tensor of their own."""
 
     height: int
     width: int
-    channels: int = 3
-    encoding_size: int = field(default=128, kw_only=True)
+    channels: int
 
     nestable = False
 
     def __post_init__(self) -> None:
-        self._set_counts(height=1, width=1, channels=1, encoding_size=1)
+        self._set_counts(height=1, width=1, channels=1)
         super().__post_init__()
 
     @property
@@ -181,25 +182,73 @@ class Image(Element):
         return self.height * self.width * self.channels
 
     @property
-    def encoded_size(self) -> int:
-        return self.encoding_size
-
-    @property
     def shape(self) -> tuple[int, ...]:
         return (self.height, self.width, self.channels)
 
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.uint8)
-
-    def stacked_tensor(self, k: int) -> "Image":
-        """An image with the channels of `k` frames, oldest first."""
+    def stacked_tensor(self, k: int) -> Self:
+        """The same element with the channels of `k` frames, oldest first."""
         return replace(self, channels=self.channels * k)
 
     def _write(self, value: Any, out: NDArray, path: str) -> None:
         out[:] = self._read(checks.numbers(value, self.shape, path), path)
 
     def _read(self, vector: NDArray, path: str) -> NDArray:
-        if ((vector < 0) | (vector > 255) | (vector != np.floor(vector))).any():
-            raise misfit(path, "pixels must be whole numbers from 0 to 255")
-        return vector.astype(np.uint8)
+        if self.dtype == np.uint8:
+            if ((vector < 0) | (vector > 255) | (vector != np.floor(vector))).any():
+                raise misfit(path, "pixels must be whole numbers from 0 to 255")
+        elif (np.abs(vector) > _FLOAT32_MAX).any():
+            raise misfit(path, "a value overflows float32")
+        return vector.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Image(_Raster):
+    """Bytes laid out (height, width, channel), top row first. It cannot be inside another element."""
+
+    channels: int = 3
+    encoding_size: int = field(default=128, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._set_counts(encoding_size=1)
+        super().__post_init__()
+
+    @property
+    def encoded_size(self) -> int:
+        return self.encoding_size
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Grid(_Raster):
+    """A small map of floats or bytes, (height, width, channel). It cannot be inside another element.
+
+    `dtype` is `float` or `np.uint8`. Values are stored as they are written, and the encoder divides them by
+    `scale`. It then reads them as one flat vector, or with `filters` above 0 through one 3×3 convolution.
+    """
+
+    dtype: Any = float  # stored as a numpy dtype
+    scale: float = 1.0
+    _: KW_ONLY
+    filters: int = 0
+
+    def __post_init__(self) -> None:
+        self._set_counts(filters=0)
+        object.__setattr__(self, "scale", _checked_scale(self.scale, "Grid"))
+        try:
+            dtype = np.dtype(np.float32 if self.dtype is float else self.dtype)
+        except TypeError:
+            dtype = np.dtype(object)
+        if dtype not in (np.float32, np.uint8):
+            raise ValueError(f"Grid: dtype must be float or np.uint8, got {show(self.dtype)}")
+        object.__setattr__(self, "dtype", dtype)
+        super().__post_init__()
+
+    @property
+    def encoded_size(self) -> int:
+        return self.height * self.width * (self.filters or self.channels)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"dtype": self.dtype.name}

@@ -135,12 +135,18 @@ class Simulator:
 
     @contextmanager
     def diagnosing(
-        self, *, reverse_items: bool = False, mark_unwritten: bool = False, kernel: Any = None
+        self,
+        *,
+        reverse_items: bool = False,
+        mark_unwritten: bool = False,
+        written_rewards: bool = False,
+        kernel: Any = None,
     ) -> Iterator[None]:
         """Within the block, a debug build runs as `warpenv check` needs it to.
 
         `reverse_items` runs the items of each phase last to first. `mark_unwritten` starts each observation
-        at −0.0. `kernel` runs in place of the simulator's own.
+        at −0.0. `written_rewards` shows the rewards that the rules wrote, even those that are not paid.
+        `kernel` runs in place of the simulator's own.
         """
         engine = self._open_engine()
         usual = self._flags, engine.kernel
@@ -148,6 +154,8 @@ class Simulator:
             self._flags |= int(CallFlag.REVERSED)
         if mark_unwritten:
             self._flags |= int(CallFlag.MARKED)
+        if written_rewards:
+            self._flags |= int(CallFlag.WRITTEN_REWARDS)
         engine.kernel = kernel or engine.kernel
         try:
             yield

@@ -40,15 +40,16 @@ class _Tensors:
     final_action_mask: dict[str, Tensor]
     global_state: Tensor | None = None  # (envs, size)
     final_global_state: Tensor | None = None
+    shaped_reward: dict[str, Tensor] | None = None  # (envs, agents), of the `shaped` groups if there are any
 
 
 @dataclass(frozen=True, eq=False)
 class Step(_Tensors):
     """The tensors of one call. Those of agents are in dicts by group, and have the shape (envs, agents, …).
 
-    `obs`, `action_mask`, `alive` and `global_state` describe the state to act in. `reward`, `terminated`,
-    `truncated`, `agent_terminated`, `illegal` and `episode` describe the step just taken. `final_obs`,
-    `final_action_mask` and `final_global_state` are an episode's last, in the rows where one ended.
+    `obs`, `action_mask`, `alive` and `global_state` describe the state to act in. `reward`, `shaped_reward`,
+    `terminated`, `truncated`, `agent_terminated`, `illegal` and `episode` describe the step just taken.
+    `final_obs`, `final_action_mask` and `final_global_state` are an episode's last, in rows where one ended.
     """
 
     _binding: Any = field(default=None, init=False, repr=False)  # set by the simulator that made it

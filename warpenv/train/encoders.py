@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from warpenv import schema
 from warpenv.schema import Element, Observation, checks
+from warpenv.train.grid_encoder import GridEncoder
 from warpenv.train.layers import ACTIVATIONS, INITS, MLP, Linear, kaiming_
 from warpenv.train.token_encoder import TokenEncoder
 
@@ -45,6 +46,7 @@ def encoder_for(element: Any, init: str) -> Any:
 
 
 encoder_for.register(schema.Tokens, TokenEncoder)
+encoder_for.register(schema.Grid, GridEncoder)
 
 
 class Encoder(nn.Module):

@@ -25,6 +25,7 @@ WARPENV_FN void choose_replicas(const Tile& tile) {
 template <class Group> WARPENV_FN void prepare_group(const Tile& tile) {
   Rows<true> all{tile};
   all.fill<Group::size>(Group::Reward::in(tile), 0.f);
+  if constexpr (Group::shaped) all.fill<Group::size>(Group::Shaped::in(tile), 0.f);
   if constexpr (Group::has_notes) all.fill<Group::size>(Group::Notes::in(tile), 0);
   if (tile.has(STEP)) load_actions<Group>(tile);
   else if constexpr (!Group::has_mask) all.fill<Group::size>(Group::Illegal::in(tile), uint8_t(0));
@@ -67,8 +68,15 @@ template <class Group> WARPENV_FN void report_group(const Tile& tile) {
     if constexpr (Group::has_notes) return Group::Notes::in(tile)(r, agent);
     else return 0;
   };
+  auto paid = [&](int r, int agent, float written) {
+    return !Group::dead_earn && notes(r, agent) & ABSENT ? 0.f : written;
+  };
+  if constexpr (Group::shaped)
+    all.cells<Group::size>([&](int r, int agent) {
+      Group::ShapedOut::in(tile)(r, agent) = paid(r, agent, Group::Shaped::in(tile)(r, agent));
+    });
   all.cells<Group::size>([&](int r, int agent) {
-    float earned = Group::Reward::in(tile)(r, agent), reward = notes(r, agent) & ABSENT ? 0.f : earned;
+    float reward = paid(r, agent, Group::Reward::in(tile)(r, agent));
     float total = Group::Return::in(tile)(r, agent) + reward;
     Group::RewardOut::in(tile)(r, agent) = reward;
     Group::ReturnOut::in(tile)(r, agent) = shown_total(total, status(r));
@@ -82,6 +90,14 @@ template <class Group> WARPENV_FN void report_group(const Tile& tile) {
     int over = bit(status(r), TERMINATES);
     if constexpr (Group::mortal) over = (over | (1 - alive<Group>(tile, r, agent))) & ~bit(notes(r, agent), ABSENT);
     Group::AgentTerminated::in(tile)(r, agent) = over;
+  });
+}
+
+// For the checker: the outputs show all that the rules wrote during the call, whether it was paid or not.
+template <class Group> WARPENV_FN void show_written_rewards(const Tile& tile) {
+  Rows<true>{tile}.cells<Group::size>([&](int r, int agent) {
+    Group::RewardOut::in(tile)(r, agent) = Group::Reward::in(tile)(r, agent);
+    if constexpr (Group::shaped) Group::ShapedOut::in(tile)(r, agent) = Group::Shaped::in(tile)(r, agent);
   });
 }
 
@@ -130,6 +146,8 @@ WARPENV_FN void run_tile(const Tile& tile) {
     restart(rows);
   });
   observe_rows<false>(all);
+  if constexpr (WARPENV_DEBUG)
+    if (tile.has(WRITTEN_REWARDS)) plan::groups([&](auto group) { show_written_rewards<decltype(group)>(tile); });
 }
 
 }  // namespace warpenv

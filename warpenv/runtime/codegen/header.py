@@ -166,6 +166,8 @@ class _Plan:
             first_id=group.first_id,
             masked=group.masked,
             mortal=group.mortal,
+            dead_earn=group.dead_earn,
+            shaped=group.shaped,
             branches=len(actions.branches),
             choices=actions.num_choices,
             continuous=actions.num_continuous,
@@ -195,6 +197,9 @@ class _Plan:
                 "obs", [self._writer(key or "", each, "i") for key, each in observations.items()]
             ),
         ]
+        if group.shaped:
+            cursor = self._column(group, "Shaped", "shaped_reward")
+            members.append(Member("float&", "shaped_reward", f"{cursor}[0]"))
         if group.masked:
             words = action_table.first_words(group.actions)
             masks = [self._mask(group, each, table, words) for each in group.actuators if each.discrete]

@@ -51,8 +51,8 @@ class Writers:
                 return f"Set<{item}, {element.max_num}, {element.element.size}>"
             case schema.Encoding():
                 return self.type_of(element.element, route)
-            case schema.Image():
-                return f"View<uint8_t, {element.height}, {element.width}, {element.channels}>"
+            case schema.Image() | schema.Grid():
+                return f"View<{cpp.TYPES[element.dtype]}, {', '.join(map(str, element.shape))}>"
             case schema.Tokens():
                 return token_writer(element, self._definitions, dotted(route))
         raise ValueError(

@@ -11,7 +11,7 @@ from warpenv.declare.description import FieldDescription, GroupDescription, desc
 from warpenv.declare.spec import MAX_STACK, Spec, State
 from warpenv.runtime.plan import staging
 from warpenv.runtime.plan.geometry import SHARED_MEMORY, Target, Tiling, default_team_size
-from warpenv.schema import Element, Image, stacked
+from warpenv.schema import Element, Grid, Image, stacked
 
 PREFETCHED_BYTES = 32  # an agent or a thread: a longer array is seldom read whole in a step
 MAX_VALUES = 2**25  # in one replica's array, so that indices within a tile fit 32 bits
@@ -69,7 +69,7 @@ class Observed:
     @property
     def run(self) -> int:
         """Values of one frame that stay together when frames are stacked."""
-        return self.element.channels if isinstance(self.element, Image) else self.element.size
+        return self.element.channels if isinstance(self.element, Image | Grid) else self.element.size
 
 
 def nbytes(array: DataArray | Leaf) -> int:
@@ -142,6 +142,9 @@ class Layout:
             "AgentTerminated": self._output(("agent_terminated", name), bool, size),
             "Illegal": self._output(("illegal", name), bool, size),
         }
+        if group.shaped:
+            arrays["Shaped"] = self._work(f"_{name}.shaped_reward", np.float32, size)
+            arrays["ShapedOut"] = self._output(("shaped_reward", name), np.float32, size)
         if group.mortal:
             arrays["Alive"] = self._stored(f"{name}.alive", "state", bool, size)
         if group.mortal or group.masked:

@@ -33,7 +33,9 @@ class Fingerprint(BaseModel):
         fields = {name: field for name, field in spec.fields.items() if not isinstance(field, Scratch)}
         declared = {name: digest_of(repr(size)) for name, size in spec.sizes.items()}
         for name, group in spec.groups.items():
-            declared[name] = digest_of(f"{group.size} {group.masked} {group.mortal}")
+            # Only the options that are on are named, so that a run from before they existed is unchanged.
+            options = [option for option in ("dead_earn", "shaped") if getattr(group, option)]
+            declared[name] = digest_of(f"{group.size} {group.masked} {group.mortal}", *options)
         declared |= {name: _field_digest(field) for name, field in fields.items()}
         return cls(
             rules=_rules(env.full_spec()),
