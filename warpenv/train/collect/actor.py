@@ -1,5 +1,6 @@
 """The one place that acts: for training, evaluation and self-play."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -35,11 +36,13 @@ class Actor:
 
     If the network has memory, `memory` holds it as (num_envs * agents, memory_size); otherwise it is None.
     It is zero when an episode starts and when an agent spawns, so the actor must be shown every step.
+    `behaviour` turns the policy's distribution into the one that a training rollout draws from.
     """
 
     def __init__(self, network: PolicyNetwork, num_envs: int) -> None:
         self.network, self.num_envs = network, num_envs
         self.agent = torch.arange(network.agents, device=network.device).repeat(num_envs)
+        self.behaviour: Callable[[Any], ActionDistribution] | None = None
         self.memory: Tensor | None = None
         if network.memory_size:
             self.memory = torch.zeros(len(self.agent), network.memory_size, device=network.device)
@@ -60,7 +63,7 @@ class Actor:
             self.memory.view(self.num_envs, -1).masked_fill_(boundary[:, None], 0)
 
     def choose(
-        self, situation: Situation, rows: Tensor | None = None, greedy: bool = False
+        self, situation: Situation, rows: Tensor | None = None, greedy: bool = False, explore: bool = False
     ) -> tuple[Action, ActionDistribution]:
         """Draw actions for the agents numbered in `rows`, or for all, and move their memory on."""
         obs, mask, alive = situation
@@ -68,6 +71,8 @@ class Actor:
         if rows is not None:
             obs, mask, alive, agent, memory = (take(each, rows) for each in (obs, mask, alive, agent, memory))
         distribution, next_memory = self.network.decide(Inputs(obs, agent, None, memory), mask)
+        if explore and self.behaviour is not None:
+            distribution = self.behaviour(distribution)
         action = distribution.draw(greedy)
         # A dead agent's observation may hold anything, NaN included. Its mask already fixes its choices.
         if alive is not None and "continuous" in action:
@@ -105,7 +110,7 @@ class Actor:
 
     def record(self, situation: Situation, into: Decision) -> None:
         """Sample for every agent, and keep the actions and their log-probabilities."""
-        action, distribution = self.choose(situation)
+        action, distribution = self.choose(situation, explore=True)
         into.log_prob.copy_(distribution.log_prob(action))
         for kind, part in action.items():
             into.action[kind].copy_(part)
@@ -125,7 +130,7 @@ class Actor:
             discrete[:, branch] = allowed.max(-1).indices
         into.log_prob.zero_()
         if len(rows):
-            action, distribution = self.choose(situation, rows)
+            action, distribution = self.choose(situation, rows, explore=True)
             into.log_prob[rows] = distribution.log_prob(action)
             discrete[rows] = action["discrete"].int()
         return True
