@@ -185,9 +185,10 @@ def test_an_actor_moves_the_memory_only_of_the_rows_that_it_plays(reinforce, dev
     assert actor.memory.flatten().tolist() == [0, 1, 1, 0]
 
 
-def test_ppo_refuses_a_model_with_memory():
-    with pytest.raises(ValueError, match="'pair' has memory, which PPO cannot train"):
-        trainer_for(Game(), models={"pair": Counter})
+def test_an_algorithm_for_rows_refuses_a_model_with_memory(reinforce, monkeypatch):
+    monkeypatch.setattr(Reinforce, "learns_memory", False)
+    with pytest.raises(ValueError, match="'pair' has memory, which Reinforce cannot train"):
+        reinforce(Game(), models={"pair": Counter})
 
 
 @pytest.mark.parametrize("whole_replicas", [False, True])

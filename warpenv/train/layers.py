@@ -153,6 +153,10 @@ class CompressedLinear(nn.Module):
         """The weights in float32, (outputs, inputs)."""
         return self.levels * self.step
 
+    def matrix(self) -> Tensor:
+        """The weights as (inputs, outputs), as `Dense` gives them."""
+        return self.weight.T
+
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)
 

@@ -1,8 +1,7 @@
 """The built-in model: the schema's encoder, then an actor and a critic of dense layers."""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
@@ -10,8 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validato
 from torch import Tensor, nn
 
 from warpenv.schema import Observation
-from warpenv.train.encoders import build_encoder
+from warpenv.train.central import encoder_before_dense, repeated
 from warpenv.train.layers import MLP, Dense, quick_tanh
+from warpenv.train.memory import MEMORIES
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
 
@@ -23,7 +23,11 @@ class NetworkConfig(BaseModel):
 
     hidden: tuple[Width, ...] = (64, 64)  # widths of the hidden layers
     activation: Literal["tanh", "relu"] = "tanh"
-    shared_trunk: bool = False  # actor and critic share the encoder and hidden layers
+    layer_norm: bool = False  # normalise each hidden layer before its activation
+    memory: Literal["none", "gru", "mingru", "lstm"] = "none"  # a recurrent layer after the hidden ones
+    memory_width: Width = 64
+    head_hidden: tuple[Width, ...] = ()  # hidden layers after the trunk, in each head
+    shared_trunk: bool = False  # actor and critic share the encoder, the hidden layers and the memory
     agent_embedding: Width | Literal[0] = 0  # width of an embedding of the agent's index
     central_critic: bool = False  # the critic also sees the whole replica
     normalise_observations: bool = True
@@ -39,12 +43,20 @@ class NetworkConfig(BaseModel):
 
 
 class Inputs(NamedTuple):
-    """What a model is given. Each row is one agent of one replica at one step."""
+    """What a model is given. Each row is one agent of one replica at one step.
+
+    With `starts`, the rows are (steps, sequences), flattened, and the memories are those before the first
+    step, (sequences, size). With `whole_replicas`, each replica's agents are neighbouring rows, in order, and
+    `state` has one row for each replica.
+    """
 
     obs: Tensor | Mapping[str, Tensor]  # (rows, *shape), normalised where that was asked for
     agent: Tensor  # (rows,) the agent's index in its group
-    state: Tensor | None = None  # (rows, *shape) for a central critic, never when acting
+    state: Any = None  # (rows, *shape) or a dict of such, for a central critic; never when acting
     memory: Tensor | None = None  # (rows, memory_size) for a model that has memory
+    critic_memory: Tensor | None = None  # the same for a critic that has a memory of its own
+    starts: Tensor | None = None  # (steps, sequences), true where memory is zeroed before the step
+    whole_replicas: bool = False
 
 
 class ModelSpec(NamedTuple):
@@ -60,58 +72,125 @@ class ModelSpec(NamedTuple):
 ModelFactory = Callable[[ModelSpec], nn.Module]
 
 
+def hidden_layers(widths: Sequence[int], config: NetworkConfig) -> MLP:
+    """Layers from `widths[0]` features to `widths[-1]`, with the activation and layer norm of `config`."""
+
+    def layer(inputs: int, outputs: int) -> nn.Module:
+        dense = Dense(inputs, outputs, gain=math.sqrt(2))
+        return nn.Sequential(dense, nn.LayerNorm(outputs)) if config.layer_norm else dense
+
+    return MLP(widths, layer, quick_tanh if config.activation == "tanh" else torch.relu)
+
+
 class Trunk(nn.Module):
-    """The encoders, joined with the agent's embedding, and the hidden layers. Gives (rows, output_size)."""
+    """The encoders, joined with the agent's embedding, then the hidden layers, then the memory.
+
+    It gives (rows, output_size). `memory_size` is 0 if it has no memory.
+    """
 
     def __init__(self, spec: ModelSpec, sees_state: bool) -> None:
         super().__init__()
         config = spec.config
-        self.encoder, width = _encoder(spec.observation)
-        self.state_encoder, state_width = _encoder(spec.state) if sees_state and spec.state else (None, 0)
-        self.sees_state = state_width > 0
+        self.encoder, width = encoder_before_dense(spec.observation)
+        self.state_encoder, state_width = None, 0
+        if sees_state and spec.state:
+            self.state_encoder, state_width = encoder_before_dense(spec.state)
         self.embedding = nn.Embedding(spec.agents, config.agent_embedding) if config.agent_embedding else None
-        widths = [width + state_width + config.agent_embedding, *config.hidden]
-        activation = quick_tanh if config.activation == "tanh" else torch.relu
-        self.layers = MLP(widths, partial(Dense, gain=math.sqrt(2)), activation)
-        self.output_size = self.layers.output_size
+        self.input_widths = [width, state_width, config.agent_embedding]
+        self.layers = hidden_layers([sum(self.input_widths), *config.hidden], config)
+        self.memory, self.memory_size, self.output_size = None, 0, self.layers.output_size
+        if config.memory != "none":
+            self.memory = MEMORIES[config.memory](self.layers.output_size, config.memory_width)
+            self.memory_size, self.output_size = self.memory.size, self.memory.width
 
     def forward(self, inputs: Inputs) -> Tensor:
-        parts: list[Any] = [inputs.obs if self.encoder is None else self.encoder(inputs.obs)]
-        if self.sees_state:
-            parts.append(inputs.state if self.state_encoder is None else self.state_encoder(inputs.state))
+        return self.recur(inputs)[0]
+
+    def recur(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        """The features, and the memory after each row: (rows, memory_size), or None without any.
+
+        Raises ValueError if it has memory and `inputs` has none.
+        """
+        features = self._hidden(inputs)
+        if self.memory is None:
+            return features, None
+        if inputs.memory is None:
+            raise ValueError("a network with memory needs `Inputs.memory`: train it on sequences, not rows")
+        return self.memory(features, inputs.memory, inputs.starts)
+
+    def _hidden(self, inputs: Inputs) -> Tensor:
+        own = [self.encoder(inputs.obs)]
         if self.embedding is not None:
-            parts.append(self.embedding(inputs.agent))
-        return self.layers(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
+            own.append(self.embedding(inputs.agent))
+        if self.state_encoder is None:
+            return self.layers(_joined(own))
+        state = self.state_encoder(inputs.state)
+        if len(state) == len(own[0]) or not self.layers:
+            state = repeated(state, len(own[0]) // len(state))
+            return self.layers(_joined([own[0], state, *own[1:]]))
+        return self.layers((_joined(own), state), apply_first=self._with_state_of_replica)
+
+    def _with_state_of_replica(self, layer: Any, parts: tuple[Tensor, Tensor]) -> Tensor:
+        """The first layer on (own, state), joined. The state's share is computed once for each replica."""
+        own, state = parts
+        dense, norm = layer if isinstance(layer, nn.Sequential) else (layer, None)
+        for_obs, for_state, for_embedding = dense.matrix().split(self.input_widths)
+        by_replica = torch.addmm(dense.bias, state, for_state)
+        by_agent = (own @ torch.cat([for_obs, for_embedding])).unflatten(0, (len(state), -1))
+        total = (by_agent + by_replica[:, None]).flatten(0, 1)
+        return total if norm is None else norm(total)
 
 
-def _encoder(observation: Observation) -> tuple[nn.Module | None, int]:
-    """A flat encoder only scales and shifts, which the first dense layer can do, so it is left out."""
-    encoder = build_encoder(observation)
-    return (None if encoder.flat else encoder), encoder.output_size
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
 
 class ActorCritic(nn.Module):
     """Gives (rows, outputs) for the action distribution and (rows,) values. A user's model does the same."""
 
+    takes_sequences = takes_whole_replicas = True
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
+        config = spec.config
         self.actor_trunk = Trunk(spec, sees_state=False)
-        self.critic_trunk = None if spec.config.shared_trunk else Trunk(spec, sees_state=True)
-        self.actor_head = Dense(self.actor_trunk.output_size, spec.outputs, gain=0.01)
-        self.critic_head = Dense(self._trunk_of_critic().output_size, 1, gain=1.0)
+        self.critic_trunk = None if config.shared_trunk else Trunk(spec, sees_state=True)
+        self.memory_size = self.actor_trunk.memory_size
+        self.critic_memory_size = 0 if self.critic_trunk is None else self.critic_trunk.memory_size
+        critic_features = (self.critic_trunk or self.actor_trunk).output_size
+        self.actor_layers = hidden_layers([self.actor_trunk.output_size, *config.head_hidden], config)
+        self.critic_layers = hidden_layers([critic_features, *config.head_hidden], config)
+        self.actor_head = Dense(self.actor_layers.output_size, spec.outputs, gain=0.01)
+        self.critic_head = Dense(self.critic_layers.output_size, 1, gain=1.0)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         features = self.actor_trunk(inputs)
-        critic_features = features if self.critic_trunk is None else self.critic_trunk(inputs)
-        return self.actor_head(features), self.critic_head(critic_features).squeeze(-1)
+        values = self._values(features) if self.critic_trunk is None else self.critic(inputs)
+        return self._outputs(features), values
 
     def actor(self, inputs: Inputs) -> Tensor:
         """The (rows, outputs) alone."""
-        return self.actor_head(self.actor_trunk(inputs))
+        return self.recur(inputs)[0]
 
     def critic(self, inputs: Inputs) -> Tensor:
         """The (rows,) values alone."""
-        return self.critic_head(self._trunk_of_critic()(inputs)).squeeze(-1)
+        return self.recur_critic(inputs)[0]
 
-    def _trunk_of_critic(self) -> Trunk:
-        return self.actor_trunk if self.critic_trunk is None else self.critic_trunk
+    def recur(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        """The outputs, and the actor's memory after each row."""
+        features, memories = self.actor_trunk.recur(inputs)
+        return self._outputs(features), memories
+
+    def recur_critic(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        """The values, and the memory that the critic reads, after each row."""
+        if self.critic_trunk is None:
+            features, memories = self.actor_trunk.recur(inputs)
+        else:
+            features, memories = self.critic_trunk.recur(inputs._replace(memory=inputs.critic_memory))
+        return self._values(features), memories
+
+    def _outputs(self, features: Tensor) -> Tensor:
+        return self.actor_head(self.actor_layers(features))
+
+    def _values(self, features: Tensor) -> Tensor:
+        return self.critic_head(self.critic_layers(features)).squeeze(-1)

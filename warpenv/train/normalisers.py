@@ -77,7 +77,11 @@ class Normaliser(nn.Module):
     def update(self, obs: Any, counted: Tensor) -> None:
         """Add the rows where `counted` (rows,) is true. Every process must call."""
         for name, vector in zip(self.names, self.vectors, strict=True):
-            vector.moments.update(obs if isinstance(obs, Tensor) else obs[name], counted)
+            values = obs if isinstance(obs, Tensor) else obs[name]
+            if values.ndim == 3:  # a state that is (replicas, agents, size)
+                vector.moments.update(values.flatten(0, 1), counted.repeat_interleave(values.shape[1]))
+            else:
+                vector.moments.update(values, counted)
 
 
 class _VectorNormaliser(nn.Module):

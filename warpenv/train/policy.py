@@ -7,36 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from warpenv import schema
 from warpenv.policies import GroupActions
-from warpenv.schema import Element
 from warpenv.sim.simulator import Simulator
+from warpenv.train.central import central_state, repeated
 from warpenv.train.distributions import Action, ActionDistribution
 from warpenv.train.layers import Dense
 from warpenv.train.networks import ActorCritic, Inputs, ModelFactory, ModelSpec, NetworkConfig
 from warpenv.train.normalisers import Normaliser, RunningMoments
-
-MAX_JOINED_STATE = 16_384  # values; beyond it a central critic needs the environment's own global state
-
-
-def central_state(sim: Simulator) -> Element:
-    """What a central critic sees: the global state, or else every agent's observation, end to end.
-
-    Raises ValueError where those observations are not all vectors, or are too many values.
-    """
-    if sim.global_state is not None:
-        return sim.global_state
-    sizes = [
-        group.observation.size * group.size
-        for group in sim.groups.values()
-        if isinstance(group.observation, Element) and group.observation.nestable
-    ]
-    if len(sizes) < len(sim.groups) or sum(sizes) > MAX_JOINED_STATE:
-        raise ValueError(
-            "central_critic needs an environment with a global state, or with vector observations "
-            f"of at most {MAX_JOINED_STATE:,} values over all its agents"
-        )
-    return schema.Continuous(sum(sizes))
+from warpenv.train.own_models import recur_step_by_step
 
 
 class PolicyNetwork(nn.Module):
@@ -58,12 +36,13 @@ class PolicyNetwork(nn.Module):
         self.actions, self.agents = group.actions, group.size
         self.outputs = self.actions.num_choices + self.actions.num_continuous
 
-        state = central_state(sim) if config.central_critic else None
+        self.state_schema = state = central_state(sim) if config.central_critic else None
         spec = ModelSpec(group.observation, group.size, self.outputs, state, config)
         self.own_model = model is not None
         built: Any = ActorCritic(spec) if model is None else model(spec)
         self.model: Any = built
         self.memory_size: int = built.memory_size if self._model_has("recur") else 0
+        self.critic_memory_size: int = built.critic_memory_size if self._model_has("recur_critic") else 0
 
         self.observation_normaliser = Normaliser(group.observation if config.normalise_observations else None)
         self.state_normaliser = Normaliser(state if config.normalise_observations else None)
@@ -91,16 +70,16 @@ class PolicyNetwork(nn.Module):
     def forward(self, inputs: Inputs, mask: Tensor | None) -> tuple[ActionDistribution, Tensor]:
         """The distribution over actions, and the (rows,) values in the critic's own, normalised, units."""
         with self._precision():
-            outputs, values = self.model(self._normalised(inputs))
+            outputs, values, *_ = self._outputs_and_values(self._for_model(inputs))
         rows = inputs.agent.shape[0]
         return self._distribution(outputs, mask, rows), values.float().reshape(rows)
 
     def decide(self, inputs: Inputs, mask: Tensor | None) -> tuple[ActionDistribution, Tensor | None]:
-        """The distribution over actions, and the next memory: (rows, memory_size), or None without any."""
-        inputs, memory = self._normalised(inputs), None
-        with self._precision(acting=True):
+        """The distribution over actions, and the memory after each row: (rows, memory_size), or None."""
+        inputs, memory = self._for_model(inputs), None
+        with self._precision(acting=inputs.starts is None):
             if self.memory_size:
-                outputs, memory = self.model.recur(inputs)
+                outputs, *_, memory = self._recur(inputs)
             elif self._model_has("actor"):
                 outputs = self.model.actor(inputs)
             else:
@@ -109,10 +88,19 @@ class PolicyNetwork(nn.Module):
 
     def value(self, inputs: Inputs) -> Tensor:
         """Expected discounted returns, (rows,), in the units of the reward."""
-        inputs = self._normalised(inputs)
+        return self.value_and_memory(inputs)[0]
+
+    def value_and_memory(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        """The `value`, and the memory that the critic reads, after each row: (rows, size), or None."""
+        inputs, memory = self._for_model(inputs), None
         with self._precision():
-            values = self.model.critic(inputs) if self._model_has("critic") else self.model(inputs)[1]
-        return self.value_moments.restore(values.float().reshape(inputs.agent.shape))
+            if self._model_has("recur_critic"):
+                values, memory = self.model.recur_critic(inputs)
+            elif self.memory_size:
+                _, values, memory = self._outputs_and_values(inputs)
+            else:
+                values = self.model.critic(inputs) if self._model_has("critic") else self.model(inputs)[1]
+        return self.value_moments.restore(values.float().reshape(inputs.agent.shape)), memory
 
     def for_simulator(self, action: Action) -> GroupActions:
         """An action with any leading axes, laid out and scaled as `Simulator.step` takes it."""
@@ -123,8 +111,37 @@ class PolicyNetwork(nn.Module):
             parts["continuous"] = torch.addcmul(self.centre, action["continuous"], self.half_width)
         return parts if len(parts) > 1 else next(iter(parts.values()))
 
+    def _outputs_and_values(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        """From a user's recurrent model, the memory follows them."""
+        if not self.memory_size or self._model_has("recur_critic"):
+            return self.model(inputs)
+        results = self._recur(inputs)
+        if len(results) != 3:
+            raise ValueError(
+                f"`recur` of the model of {self.name!r} must return the outputs, the values and the next "
+                f"memory for its critic to be used; it returned {len(results)} things"
+            )
+        return results
+
+    def _recur(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        if inputs.memory is None:
+            raise ValueError(f"the model of {self.name!r} has memory, and was given rows without any")
+        if inputs.starts is None or self._model_has("takes_sequences"):
+            results = self.model.recur(inputs)
+        elif torch.compiler.is_compiling():  # compiling the loop would write out every one of its steps
+            results = torch.compiler.disable(recur_step_by_step)(self.model, inputs)
+        else:
+            results = recur_step_by_step(self.model, inputs)
+        if results[-1].shape != (len(inputs.agent), self.memory_size):
+            raise ValueError(
+                f"`recur` of the model of {self.name!r} must end with memory of shape (rows, "
+                f"{self.memory_size}); for {len(inputs.agent)} rows it gave {tuple(results[-1].shape)}"
+            )
+        return results
+
     def _model_has(self, method: str) -> bool:
-        return hasattr(type(self.model), method)  # on the class, since a layer may be called `actor` too
+        # On the class, since a layer may be called `actor` too.
+        return bool(getattr(type(self.model), method, False))
 
     def _precision(self, acting: bool = False) -> AbstractContextManager:
         # On a CPU, the casts cost more than they save on the rows of one step.
@@ -132,9 +149,13 @@ class PolicyNetwork(nn.Module):
             return nullcontext()
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
-    def _normalised(self, inputs: Inputs) -> Inputs:
+    def _for_model(self, inputs: Inputs) -> Inputs:
+        """Normalised, and with a state for each row unless the model `takes_whole_replicas`."""
         state = None if inputs.state is None else self.state_normaliser(inputs.state)
-        return Inputs(self.observation_normaliser(inputs.obs), inputs.agent, state, inputs.memory)
+        if inputs.whole_replicas and not self._model_has("takes_whole_replicas"):
+            state = None if state is None else repeated(state, self.agents)
+            inputs = inputs._replace(whole_replicas=False)
+        return inputs._replace(obs=self.observation_normaliser(inputs.obs), state=state)
 
     def _distribution(self, outputs: Tensor, mask: Tensor | None, rows: int) -> ActionDistribution:
         if outputs.shape != (rows, self.outputs):

@@ -2,8 +2,12 @@
 
 A step is forced when the mask leaves one choice on each branch. It has no policy gradient, so the update
 leaves it out, and its reward and discount go to the decision before it.
+
+A policy with memory is trained on whole sequences, forced steps included, from the memory that it had when
+the rollout began.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -15,8 +19,9 @@ from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.algorithms.scan import discounted_sums
 from warpenv.train.collect.actor import SKIPPING_PAYS_BELOW
 from warpenv.train.collect.experience import Experience
-from warpenv.train.collect.samplers import RowSampler
+from warpenv.train.collect.samplers import RowSampler, SequenceSampler, runs_of_rows
 from warpenv.train.execution import Execution
+from warpenv.train.networks import Inputs
 from warpenv.train.normalisers import VARIANCE_FLOOR, mean_and_variance
 
 NORMALISER_ROWS = 4096  # of a rollout, drawn at random, that the normalisers learn from
@@ -77,10 +82,15 @@ class PPO(Algorithm):
     Settings = PPOSettings
     settings: PPOSettings
     statistics = (*LossStatistics._fields, "grad_norm", *RolloutStatistics._fields)
+    learns_memory = True
 
     def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
         super().__init__(experience, settings, execution)
-        self.sampler = RowSampler(experience, settings.minibatches, execution.speed.shuffle_block)
+        minibatches, whole_replicas = settings.minibatches, self.policy.config.central_critic
+        self.sampler = RowSampler(experience, minibatches, execution.speed.shuffle_block, whole_replicas)
+        self.sequences = None
+        if self.policy.memory_size:
+            self.sequences = SequenceSampler(experience, minibatches, whole_replicas)
         self.optimiser = FlatAdam(
             self.policy.parameters(), settings.max_grad_norm, execution.speed.fused_adam
         )
@@ -96,7 +106,7 @@ class PPO(Algorithm):
         # sample of forced steps: all at time 0, and every n-th one, staggered over the replicas.
         self.critic_sample = (t == 0) | ((t + replica) % settings.forced_critic_stride == 0)
 
-        self.may_skip = execution.speed.skip_forced and experience.may_be_forced
+        self.may_skip = execution.speed.skip_forced and experience.may_be_forced and not self.sequences
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_learn = execution.graphed(self.learn)
         self.compiled_training_masks = execution.compiled(self.training_masks)
@@ -129,7 +139,7 @@ class PPO(Algorithm):
         policy.model.train()
         loss_statistics, grad_norms = [], []
         for _ in range(self.settings.epochs):
-            for minibatch in self.sampler.epoch(rows):
+            for minibatch in self.sequences.epoch() if self.sequences else self.sampler.epoch(rows):
                 loss, statistics = self.compiled_loss(minibatch, table)
                 grad_norms.append(self.optimiser.step(loss))
                 loss_statistics.append(statistics)
@@ -137,22 +147,21 @@ class PPO(Algorithm):
 
         # Only now, so that the update saw the observations just as the rollout did.
         if policy.config.normalise_observations:
-            inputs = self.experience.inputs(shown)
-            policy.observation_normaliser.update(inputs.obs, shown_counts)
-            policy.state_normaliser.update(inputs.state, shown_counts)
+            policy.observation_normaliser.update(self.experience.observations(shown), shown_counts)
+            if policy.config.central_critic:
+                few = slice(None, None, policy.agents)  # a state is about as large as all the observations
+                policy.state_normaliser.update(self.experience.states(shown[few]), shown_counts[few])
         mean_grad_norm = torch.stack(grad_norms).mean(0, keepdim=True)
         return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics])
 
     def advantages(self, rows: Tensor, truncated_rows: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
         """The advantages, A(t) = δ(t) + γ λ A(t + 1), and the λ-returns. They are right at `rows`."""
-        # A forced step that is not among the rows keeps the value 0. With λ = 1 there, any value cancels.
-        values = torch.zeros_like(self.experience.reward)
-        for chunk in (*rows.view(self.settings.minibatches, -1), self.last_rows):
-            values.view(-1).scatter_(0, chunk, self.compiled_value(chunk))
+        values, memories = self.values_of_sequences() if self.sequences else (self.values_of_rows(rows), None)
         final_values = torch.zeros_like(values)
         if len(truncated_rows):
             for chunk in truncated_rows.split(len(self.last_rows)):
-                final_values.view(-1).scatter_(0, chunk, self.compiled_value(chunk, True))
+                memory = None if memories is None else self.experience.memory_before(chunk, memories)
+                final_values.view(-1).scatter_(0, chunk, self.compiled_value(chunk, True, memory)[0])
 
         td_errors, discounts = self.compiled_td_errors(values, final_values, decides)
         advantages = discounted_sums(td_errors, discounts)
@@ -174,9 +183,43 @@ class PPO(Algorithm):
         gae_lambda = torch.where(decides[1:], self.settings.gae_lambda, 1.0)
         return td_error, torch.where(terminated | truncated, 0.0, gamma * gae_lambda)
 
-    def value(self, rows: Tensor, final: bool = False) -> Tensor:
-        """V(s) at `rows`; with `final`, of the states in which episodes ended there."""
-        return self.policy.value(self.experience.inputs(rows, final))
+    def values_of_rows(self, rows: Tensor) -> Tensor:
+        """V(s) at `rows` and at the last time."""
+        # A forced step that is not among the rows keeps the value 0. With λ = 1 there, any value cancels.
+        values = torch.zeros_like(self.experience.reward)
+        for chunk in (*rows.view(self.settings.minibatches, -1), self.last_rows):
+            values.view(-1).scatter_(0, chunk, self.compiled_value(chunk)[0])
+        return values
+
+    def values_of_sequences(self) -> tuple[Tensor, Tensor]:
+        """V(s) everywhere, and the critic's memory after each row: (steps + 1, envs * agents, size)."""
+        assert self.sequences is not None
+        experience, values, memories = self.experience, [], []
+        for chunk in self.sequences.in_order():
+            value, memory = self.compiled_value(chunk)
+            assert memory is not None
+            values.append(value.view(chunk.shape))
+            memories.append(memory.view(*chunk.shape, -1))
+        all_memories = torch.cat(memories, 1)
+        if experience.critic_memory is not None:  # for the next rollout
+            experience.critic_memory.copy_(experience.memory_before(self.last_rows, all_memories))
+        return torch.cat(values, 1).view_as(experience.reward), all_memories
+
+    def value(
+        self, rows: Tensor, final: bool = False, memory: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """V(s) at `rows`, and the critic's memory after them.
+
+        With `final`, it is of the states in which episodes ended there, reached with this `memory`.
+        """
+        inputs = self.inputs(rows, final)
+        if final:
+            inputs = inputs._replace(memory=memory, critic_memory=memory)
+        return self.policy.value_and_memory(inputs)
+
+    def inputs(self, rows: Tensor, final: bool = False) -> Inputs:
+        """The model's inputs at `rows`, which are grouped as the sampler groups them."""
+        return self.experience.inputs(rows, final, self.sampler.whole_replicas)
 
     def training_table(
         self, advantages: Tensor, returns: Tensor, trains_actor: Tensor, trains_critic: Tensor
@@ -201,14 +244,14 @@ class PPO(Algorithm):
         return torch.stack([*samples], -1).flatten(0, 2), torch.stack([*statistics])
 
     def loss(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss of a minibatch, and its `LossStatistics`, stacked."""
+        """The loss of a minibatch of rows or of sequences, and its `LossStatistics`, stacked."""
         settings = self.settings
-        sample = Sample(*table.index_select(0, rows).unbind(1))
+        sample = Sample(*table.index_select(0, rows.flatten()).unbind(1))
         # Each weight sums to 1 over the rollout, so these weighted sums are means over the minibatch.
         actor_weight = sample.actor_weight * settings.minibatches
         critic_weight = sample.critic_weight * settings.minibatches
         mask, action = self.experience.choices(rows)
-        distribution, value = self.policy(self.experience.inputs(rows), mask)
+        distribution, value = self.policy(self.inputs(rows), mask)
 
         # The clipped surrogate objective: min(r A, clip(r, 1 - ε, 1 + ε) A), with r = π(a|s) / π_old(a|s).
         log_ratio = torch.where(actor_weight > 0, distribution.log_prob(action) - sample.old_log_prob, 0)
@@ -245,22 +288,23 @@ class PPO(Algorithm):
             return None
         with torch.no_grad():
             _, trains_critic = self.compiled_training_masks()
-        rows = trains_critic.view(-1).nonzero().squeeze(1)
+        unit = self.sampler.unit
+        counts = trains_critic.view(-1) if unit == 1 else trains_critic.view(-1, unit).any(1)
+        rows = counts.nonzero().squeeze(1) * unit  # the first of each unit
         # Each size is captured or compiled anew, so the rows are padded to one of a few sizes.
-        smallest_size = self.settings.minibatches * MIN_PADDED_ROWS
+        smallest_size = self.settings.minibatches * math.ceil(MIN_PADDED_ROWS / unit)
         rows = self.execution.padded(rows, smallest_size, self.sampler.padding_row)
-        if len(rows) > SKIPPING_PAYS_BELOW * self.sampler.size:
+        if len(rows) * unit > SKIPPING_PAYS_BELOW * self.sampler.size:
             return None
         return self.sampler.padded(rows)
 
     def truncated_rows(self) -> Tensor:
         """The rows of every agent whose episode a time limit has just cut."""
-        agents = self.policy.agents
-        rows = self.experience.storage.truncated.view(-1).nonzero()  # (cuts, 1), of time and replica
-        if agents > 1:
-            rows = rows * agents + torch.arange(agents, device=rows.device)
-        # Row 0 can pad them: no step leads to time 0, so its final value is never read.
-        return self.execution.padded(rows.view(-1), len(self.last_rows), padding_row=0)
+        cut, agents = self.experience.storage.truncated, self.policy.agents
+        replica_rows = cut.view(-1).nonzero().squeeze(1)
+        # Time 0 can pad them: no step leads to it, so its final values are never read.
+        replica_rows = self.execution.padded(replica_rows, cut.shape[1], padding_row=0)
+        return runs_of_rows(replica_rows * agents, agents)
 
     def state(self) -> dict[str, Tensor]:
         """Adam's step count and moments."""

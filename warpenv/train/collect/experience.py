@@ -7,8 +7,9 @@ from torch import Tensor
 
 from warpenv.policies import GroupActions, Player
 from warpenv.sim.step import RolloutStorage
+from warpenv.train.central import joined_observations
 from warpenv.train.collect.actor import Actor, Decision
-from warpenv.train.collect.rows import as_rows, each_part, take
+from warpenv.train.collect.rows import as_rows, take
 from warpenv.train.distributions import Action
 from warpenv.train.execution import Execution
 from warpenv.train.networks import Inputs
@@ -37,6 +38,11 @@ class Experience:
             self.action["continuous"] = self.reward.new_zeros(*self.reward.shape, actions.num_continuous)
         # (envs * agents, memory_size): what the actor remembered at time 0
         self.first_memory = None if actor.memory is None else torch.zeros_like(actor.memory)
+        # A critic does not run while acting, so the algorithm moves its memory on to the end of each rollout.
+        self.critic_memory = self.first_critic_memory = None
+        if self.policy.critic_memory_size:
+            self.critic_memory = self.reward.new_zeros(len(actor.agent), self.policy.critic_memory_size)
+            self.first_critic_memory = torch.zeros_like(self.critic_memory)
 
         self.stand_in: Player | None = None
         self.learning = torch.ones_like(self.alive[0])  # (envs, agents): false where `stand_in` plays
@@ -74,6 +80,8 @@ class Experience:
             self.actor.forget_past_episodes(self.storage.out[t])
             if t == 0:
                 self.first_memory.copy_(self.actor.memory)
+        if t == 0 and self.first_critic_memory is not None and self.critic_memory is not None:
+            self.first_critic_memory.copy_(self.critic_memory)
         situation, decision = self.situations[t], self.decisions[t]
         recorded = self._skips_forced and self.actor.record_if_few_choose(situation, decision)
         if not recorded:
@@ -98,22 +106,54 @@ class Experience:
             return acting
         return acting & self.actor.has_choice(self.mask)
 
-    def inputs(self, rows: Tensor, final: bool = False) -> Inputs:
-        """The critic's inputs at `rows`; with `final`, those that the episodes ending there left."""
-        obs = take(self._final_obs_rows if final else self._obs_rows, rows)
+    def starts(self) -> Tensor:
+        """Where memory is zero, since an episode starts or the agent was dead: (steps + 1, envs, agents)."""
+        storage = self.storage
+        new_episode = storage.terminated | storage.truncated | (storage.episode["length"] == 0)
+        was_dead = torch.cat([torch.zeros_like(self.alive[:1]), ~self.alive[:-1]])
+        return new_episode[..., None] | was_dead
+
+    def inputs(self, rows: Tensor, final: bool = False, whole_replicas: bool = False) -> Inputs:
+        """The model's inputs at `rows`; with `final`, those that the episodes ending there left.
+
+        Rows of the shape (steps, sequences) begin at time 0, and come with their first memory and `starts`.
+        `whole_replicas` promises that each replica's agents are side by side, in order.
+        """
+        flat, agents = rows.flatten(), self.policy.agents
         state = None
         if self.policy.config.central_critic:
-            state = self._central_state(rows // self.policy.agents, final)
-        return Inputs(obs, rows % self.policy.agents, state)
+            state = self.states(flat[::agents] if whole_replicas else flat, final)
+        inputs = Inputs(self.observations(flat, final), flat % agents, state, whole_replicas=whole_replicas)
+        if rows.ndim == 1:
+            return inputs
+        return inputs._replace(
+            memory=take(self.first_memory, rows[0]),
+            critic_memory=take(self.first_critic_memory, rows[0]),
+            starts=self.starts().view(-1)[rows],
+        )
 
-    def _central_state(self, replica_rows: Tensor, final: bool) -> Tensor:
-        state = self.storage.final_global_state if final else self.storage.global_state
+    def observations(self, rows: Tensor, final: bool = False) -> Any:
+        """The observations at `rows`, (rows, *shape) or a dict of such."""
+        return take(self._final_obs_rows if final else self._obs_rows, rows)
+
+    def states(self, rows: Tensor, final: bool = False) -> Any:
+        """The `central_state` of the replica that each of `rows` is in, (rows, *shape) or a dict of such."""
+        storage, replica_rows = self.storage, rows // self.policy.agents
+        state = storage.final_global_state if final else storage.global_state
         if state is not None:
             return take(as_rows(state, 2), replica_rows)
-        by_group = self.storage.final_obs if final else self.storage.obs
-        joined_agents = each_part(by_group, lambda obs: as_rows(obs.flatten(2), 2))
-        return torch.cat(list(take(joined_agents, replica_rows).values()), -1)
+        by_group = storage.final_obs if final else storage.obs
+        seen = {name: take(as_rows(obs, 2), replica_rows) for name, obs in by_group.items()}
+        return joined_observations(self.policy.state_schema, seen)
+
+    def memory_before(self, rows: Tensor, memories: Tensor) -> Tensor:
+        """What the agents at `rows`, after time 0, carry over from the step before, even if an episode ended.
+
+        `memories` is the memory after every row, (steps or more, envs * agents, size). Gives (rows, size).
+        """
+        previous = (rows - memories.shape[1]).clamp(min=0)
+        return take(memories.flatten(0, 1), previous).where(self.alive.view(-1, 1)[previous], 0)
 
     def choices(self, rows: Tensor) -> tuple[Tensor | None, Action]:
-        """The masks at `rows`, and the actions that were drawn under them."""
-        return take(self._mask_rows, rows), take(self._action_rows, rows)
+        """The masks at `rows`, flattened, and the actions that were drawn under them."""
+        return take(self._mask_rows, rows.flatten()), take(self._action_rows, rows.flatten())

@@ -14,33 +14,39 @@ class RowSampler:
     """Gives shuffled rows, for a network without memory.
 
     A large batch moves in blocks of up to `largest_block` neighbours, which are quicker to sort and gather.
+    With `whole_replicas`, the agents of a replica at one time stay side by side, and count as one neighbour.
     Raises ValueError if the rollout has fewer samples than `minibatches`.
     """
 
-    def __init__(self, experience: Experience, minibatches: int, largest_block: int) -> None:
+    def __init__(
+        self, experience: Experience, minibatches: int, largest_block: int, whole_replicas: bool = False
+    ) -> None:
         self.minibatches, self.largest_block = minibatches, largest_block
+        self.whole_replicas = whole_replicas
+        self.unit = experience.policy.agents if whole_replicas else 1  # rows that stay together
         self.size = experience.alive[:-1].numel()  # rows in which an agent acted
         self.padding_row = self.size  # of the last time, when nobody acts: a loss must give it no weight
         if minibatches > self.size:
             name = experience.policy.name
             raise ValueError(f"{self.size} samples of {name!r} cannot make {minibatches} minibatches")
-        self.all_rows = self.padded(torch.arange(self.size, device=experience.alive.device))
+        self.all_rows = self.padded(torch.arange(0, self.size, self.unit, device=experience.alive.device))
 
-    def padded(self, rows: Tensor) -> Tensor:
-        """`rows`, with `padding_row` added until they make equal minibatches that are not empty."""
-        missing = -len(rows) % self.minibatches if len(rows) else self.minibatches
-        return torch.nn.functional.pad(rows, (0, missing), value=self.padding_row)
+    def padded(self, first_rows: Tensor) -> Tensor:
+        """The rows of the units that begin at `first_rows`, and padding that makes equal minibatches."""
+        missing = -len(first_rows) % self.minibatches if len(first_rows) else self.minibatches
+        first_rows = torch.nn.functional.pad(first_rows, (0, missing), value=self.padding_row)
+        return runs_of_rows(first_rows, self.unit)
 
     def epoch(self, rows: Tensor) -> Tensor:
         """Each of the `padded` rows once, in a new order: (minibatches, rows)."""
         if self.minibatches == 1:
             return rows[None]
-        length = len(rows) // self.minibatches
+        length = len(rows) // self.minibatches // self.unit
         block = 1
         while 2 * block * MIN_BLOCKS <= length:
             block *= 2
-        blocks = rows.view(-1, math.gcd(block, self.largest_block, length))
-        return blocks.index_select(0, _permutation(len(blocks), rows.device)).view(self.minibatches, length)
+        blocks = rows.view(-1, self.unit * math.gcd(block, self.largest_block, length))
+        return blocks.index_select(0, _permutation(len(blocks), rows.device)).view(self.minibatches, -1)
 
 
 class SequenceSampler:
@@ -53,9 +59,9 @@ class SequenceSampler:
     def __init__(self, experience: Experience, minibatches: int, whole_replicas: bool = False) -> None:
         times, envs, agents = experience.alive.shape
         device = experience.alive.device
-        self.minibatches = minibatches
+        self.minibatches, self.whole_replicas = minibatches, whole_replicas
         self._units = torch.arange(envs * agents, device=device).view(-1, agents if whole_replicas else 1)
-        self._first_row_of_step = torch.arange(times - 1, device=device) * envs * agents
+        self._first_row_of_step = torch.arange(times, device=device)[:, None] * envs * agents
         if len(self._units) % minibatches:
             units = f"{len(self._units)} {'replicas' if whole_replicas else 'sequences'}"
             raise ValueError(f"{units} of {experience.policy.name!r} cannot make {minibatches} minibatches")
@@ -66,7 +72,18 @@ class SequenceSampler:
         The rows of the first step also number the sequences in `Experience.first_memory`.
         """
         shuffled = self._units[_permutation(len(self._units), self._units.device)]
-        return shuffled.view(self.minibatches, 1, -1) + self._first_row_of_step[:, None]
+        return shuffled.view(self.minibatches, 1, -1) + self._first_row_of_step[:-1]
+
+    def in_order(self) -> Tensor:
+        """Every sequence, unshuffled and up to the last time: (minibatches, steps + 1, sequences)."""
+        return self._units.view(self.minibatches, 1, -1) + self._first_row_of_step
+
+
+def runs_of_rows(first_rows: Tensor, length: int) -> Tensor:
+    """Each of `first_rows`, followed by the next `length - 1` rows."""
+    if length == 1:
+        return first_rows
+    return (first_rows[:, None] + torch.arange(length, device=first_rows.device)).view(-1)
 
 
 def _permutation(count: int, device: torch.device) -> Tensor:

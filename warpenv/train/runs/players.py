@@ -3,9 +3,9 @@
 from warpenv.policies import Player, constant_player, random_player
 from warpenv.schema.packing import pack
 from warpenv.sim.simulator import Simulator
+from warpenv.train.central import EveryObservation, central_state
 from warpenv.train.collect.actor import Policy
 from warpenv.train.networks import ModelFactory, NetworkConfig
-from warpenv.train.policy import central_state
 from warpenv.train.runs.checkpoint import CheckpointLike, PolicyRecord, as_checkpoint, require_same
 from warpenv.train.runs.config import GroupConfig
 from warpenv.train.runs.own_code import imported
@@ -25,7 +25,10 @@ def record_of(sim: Simulator, name: str, network: NetworkConfig, own_model: bool
     if network.agent_embedding:
         interface["agents"] = group.size
     if network.central_critic:
-        interface["state"] = pack(central_state(sim))
+        state = central_state(sim)
+        interface["state"] = pack(state)
+        if isinstance(state, EveryObservation):
+            interface["agents_in_state"] = state.agents
     return PolicyRecord(network=network, own_model=own_model, interface=interface)
 
 

@@ -314,7 +314,9 @@ class Trainer:
 
     def _memories(self) -> dict[str, Tensor]:
         actors = self.actors | ({"past opponent": self.self_play.actor} if self.self_play else {})
-        return {name: actor.memory for name, actor in actors.items() if actor.memory is not None}
+        memories = {name: actor.memory for name, actor in actors.items()}
+        memories |= {f"{name}/critic": each.critic_memory for name, each in self.rollout.experience.items()}
+        return {name: memory for name, memory in memories.items() if memory is not None}
 
     def checkpoint(self) -> Checkpoint:
         """All that is needed to go on exactly from here. Every process must call it."""

@@ -55,6 +55,8 @@ def _why_unused(key: str, config: GroupConfig, policy: Policy | None, has_ranges
         return f"{in_another_mode}, and no network"
     if policy is not None and key != "model" and getattr(policy.config, key) != getattr(config, key):
         return f"takes its network from {config.load}, where it is {getattr(policy.config, key)}"
+    if key == "memory_width" and config.memory == "none":
+        return "has `memory: none`"
     if key == "initial_std" and not has_ranges:
         return "has no continuous action"
     return None
