@@ -14,10 +14,12 @@ from warpenv.train.layers import MLP, Dense, quick_tanh
 from warpenv.train.memory import MEMORIES
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
+# What the outputs mean. The algorithm chooses it. Only the first comes with a critic.
+Head = Literal["actor_critic", "q_values", "squashed_gaussian"]
 
 
-class NetworkConfig(BaseModel):
-    """What a policy is built from. A checkpoint keeps it beside the weights."""
+class NetworkSettings(BaseModel):
+    """The settings of a group that shape its network."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -42,6 +44,12 @@ class NetworkConfig(BaseModel):
         return self
 
 
+class NetworkConfig(NetworkSettings):
+    """What a policy is built from. A checkpoint keeps it with the weights, so playing needs no algorithm."""
+
+    head: Head = "actor_critic"
+
+
 class Inputs(NamedTuple):
     """What a model is given. Each row is one agent of one replica at one step.
 
@@ -57,6 +65,7 @@ class Inputs(NamedTuple):
     critic_memory: Tensor | None = None  # the same for a critic that has a memory of its own
     starts: Tensor | None = None  # (steps, sequences), true where memory is zeroed before the step
     whole_replicas: bool = False
+    action: Tensor | None = None  # (rows, action_size) for a trunk that judges actions
 
 
 class ModelSpec(NamedTuple):
@@ -64,7 +73,7 @@ class ModelSpec(NamedTuple):
 
     observation: Observation
     agents: int
-    outputs: int  # a logit for each choice, then a mean for each continuous action
+    outputs: int  # a logit for each choice, then a mean for each continuous action; or as `config.head` says
     state: Observation | None  # what a central critic sees
     config: NetworkConfig
 
@@ -85,10 +94,11 @@ def hidden_layers(widths: Sequence[int], config: NetworkConfig) -> MLP:
 class Trunk(nn.Module):
     """The encoders, joined with the agent's embedding, then the hidden layers, then the memory.
 
-    It gives (rows, output_size). `memory_size` is 0 if it has no memory.
+    It gives (rows, output_size). `memory_size` is 0 if it has no memory. With an `action_size`, it also
+    reads `Inputs.action`.
     """
 
-    def __init__(self, spec: ModelSpec, sees_state: bool) -> None:
+    def __init__(self, spec: ModelSpec, sees_state: bool, action_size: int = 0) -> None:
         super().__init__()
         config = spec.config
         self.encoder, width = encoder_before_dense(spec.observation)
@@ -96,7 +106,7 @@ class Trunk(nn.Module):
         if sees_state and spec.state:
             self.state_encoder, state_width = encoder_before_dense(spec.state)
         self.embedding = nn.Embedding(spec.agents, config.agent_embedding) if config.agent_embedding else None
-        self.input_widths = [width, state_width, config.agent_embedding]
+        self.input_widths = [width, state_width, config.agent_embedding + action_size]
         self.layers = hidden_layers([sum(self.input_widths), *config.hidden], config)
         self.memory, self.memory_size, self.output_size = None, 0, self.layers.output_size
         if config.memory != "none":
@@ -122,6 +132,8 @@ class Trunk(nn.Module):
         own = [self.encoder(inputs.obs)]
         if self.embedding is not None:
             own.append(self.embedding(inputs.agent))
+        if inputs.action is not None:
+            own.append(inputs.action)
         if self.state_encoder is None:
             return self.layers(_joined(own))
         state = self.state_encoder(inputs.state)
@@ -146,7 +158,10 @@ def _joined(parts: list[Tensor]) -> Tensor:
 
 
 class ActorCritic(nn.Module):
-    """Gives (rows, outputs) for the action distribution and (rows,) values. A user's model does the same."""
+    """Gives (rows, outputs) for the action distribution and (rows,) values. A user's model does the same.
+
+    For a head that comes without a critic, it has only `actor` and `recur`.
+    """
 
     takes_sequences = takes_whole_replicas = True
 
@@ -154,14 +169,16 @@ class ActorCritic(nn.Module):
         super().__init__()
         config = spec.config
         self.actor_trunk = Trunk(spec, sees_state=False)
-        self.critic_trunk = None if config.shared_trunk else Trunk(spec, sees_state=True)
+        has_critic = config.head == "actor_critic"
+        self.critic_trunk = Trunk(spec, sees_state=True) if has_critic and not config.shared_trunk else None
         self.memory_size = self.actor_trunk.memory_size
         self.critic_memory_size = 0 if self.critic_trunk is None else self.critic_trunk.memory_size
-        critic_features = (self.critic_trunk or self.actor_trunk).output_size
         self.actor_layers = hidden_layers([self.actor_trunk.output_size, *config.head_hidden], config)
-        self.critic_layers = hidden_layers([critic_features, *config.head_hidden], config)
         self.actor_head = Dense(self.actor_layers.output_size, spec.outputs, gain=0.01)
-        self.critic_head = Dense(self.critic_layers.output_size, 1, gain=1.0)
+        if has_critic:
+            critic_features = (self.critic_trunk or self.actor_trunk).output_size
+            self.critic_layers = hidden_layers([critic_features, *config.head_hidden], config)
+            self.critic_head = Dense(self.critic_layers.output_size, 1, gain=1.0)
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         features = self.actor_trunk(inputs)

@@ -11,6 +11,7 @@ from warpenv.policies import GroupActions
 from warpenv.sim.simulator import Simulator
 from warpenv.train.central import central_state, repeated
 from warpenv.train.distributions import Action, ActionDistribution
+from warpenv.train.heads import ActionValues, SquashedGaussian
 from warpenv.train.layers import Dense
 from warpenv.train.networks import ActorCritic, Inputs, ModelFactory, ModelSpec, NetworkConfig
 from warpenv.train.normalisers import Normaliser, RunningMoments
@@ -35,6 +36,8 @@ class PolicyNetwork(nn.Module):
         self.name, self.config, self.group = name, config, group
         self.actions, self.agents = group.actions, group.size
         self.outputs = self.actions.num_choices + self.actions.num_continuous
+        if config.head == "squashed_gaussian":  # a log standard deviation for each mean
+            self.outputs += self.actions.num_continuous
 
         self.state_schema = state = central_state(sim) if config.central_critic else None
         spec = ModelSpec(group.observation, group.size, self.outputs, state, config)
@@ -69,15 +72,20 @@ class PolicyNetwork(nn.Module):
 
     def forward(self, inputs: Inputs, mask: Tensor | None) -> tuple[ActionDistribution, Tensor]:
         """The distribution over actions, and the (rows,) values in the critic's own, normalised, units."""
-        with self._precision():
+        with self.precision():
             outputs, values, *_ = self._outputs_and_values(self._for_model(inputs))
         rows = inputs.agent.shape[0]
         return self._distribution(outputs, mask, rows), values.float().reshape(rows)
 
-    def decide(self, inputs: Inputs, mask: Tensor | None) -> tuple[ActionDistribution, Tensor | None]:
-        """The distribution over actions, and the memory after each row: (rows, memory_size), or None."""
+    def decide(
+        self, inputs: Inputs, mask: Tensor | None, in_update: bool = False
+    ) -> tuple[ActionDistribution, Tensor | None]:
+        """The distribution over actions, and the memory after each row: (rows, memory_size), or None.
+
+        `in_update` says that the rows are a minibatch, for which the products take the update's precision.
+        """
         inputs, memory = self._for_model(inputs), None
-        with self._precision(acting=inputs.starts is None):
+        with self.precision(acting=inputs.starts is None and not in_update):
             if self.memory_size:
                 outputs, *_, memory = self._recur(inputs)
             elif self._model_has("actor"):
@@ -92,8 +100,10 @@ class PolicyNetwork(nn.Module):
 
     def value_and_memory(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
         """The `value`, and the memory that the critic reads, after each row: (rows, size), or None."""
+        if self.config.head != "actor_critic":
+            raise ValueError(f"the policy of {self.name!r} has the head {self.config.head!r}, and no critic")
         inputs, memory = self._for_model(inputs), None
-        with self._precision():
+        with self.precision():
             if self._model_has("recur_critic"):
                 values, memory = self.model.recur_critic(inputs)
             elif self.memory_size:
@@ -143,7 +153,8 @@ class PolicyNetwork(nn.Module):
         # On the class, since a layer may be called `actor` too.
         return bool(getattr(type(self.model), method, False))
 
-    def _precision(self, acting: bool = False) -> AbstractContextManager:
+    def precision(self, acting: bool = False) -> AbstractContextManager:
+        """The context in which this policy's products run, and those of a critic that an algorithm keeps."""
         # On a CPU, the casts cost more than they save on the rows of one step.
         if not self.autocasts or (acting and not self.centre.is_cuda):
             return nullcontext()
@@ -163,4 +174,8 @@ class PolicyNetwork(nn.Module):
                 f"the model of {self.name!r} must give outputs of shape (rows, {self.outputs}); "
                 f"for {rows} rows it gave {tuple(outputs.shape)}"
             )
+        if self.config.head == "q_values":
+            return ActionValues(outputs.float(), mask, self.actions.branches)
+        if self.config.head == "squashed_gaussian" and self.log_std is not None:
+            return SquashedGaussian(outputs.float(), self.log_std)
         return ActionDistribution(outputs.float(), mask, self.log_std, self.actions)

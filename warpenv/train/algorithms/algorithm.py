@@ -1,6 +1,7 @@
 """What the trainer needs of a learning algorithm, and the kinds of setting that algorithms share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeF
 from torch import Tensor
 
 from warpenv.train.collect.experience import Experience
+from warpenv.train.distributions import ActionDistribution
 from warpenv.train.execution import Execution
+from warpenv.train.networks import Head, NetworkConfig
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 # One value, or several that are spread evenly over the run and joined by straight lines.
@@ -33,20 +36,46 @@ class AlgorithmSettings(BaseModel):
 class Algorithm(ABC):
     """Improves one group's policy from the `Experience` that each rollout fills.
 
-    Raises ValueError for a model that has memory, unless the algorithm `learns_memory`.
+    Raises ValueError for a loaded policy with another `head`, and for a model that has memory, unless the
+    algorithm `learns_memory`.
     """
 
     Settings: ClassVar[type[AlgorithmSettings]]
     statistics: ClassVar[tuple[str, ...]]  # what `update` returns; "loss" must be among them
     learns_memory: ClassVar[bool] = False
+    head: ClassVar[Head] = "actor_critic"  # what the outputs of its policies mean
+    network_defaults: ClassVar[Mapping[str, Any]] = {}  # where they differ from those of `NetworkSettings`
+    unused_network_settings: ClassVar[tuple[str, ...]] = ()  # giving one of these is refused
 
     def __init__(self, experience: Experience, settings: Any, execution: Execution) -> None:
         self.experience, self.policy = experience, experience.policy
         self.settings, self.execution = settings, execution
+        experience.actor.behaviour = self.behaviour
+        if self.policy.config.head != self.head:
+            raise ValueError(
+                f"the loaded policy of {self.policy.name!r} has the head {self.policy.config.head!r}, and "
+                f"{type(self).__name__} trains the head {self.head!r}: set the `algorithm` that made that "
+                "policy, or `mode: frozen`"
+            )
         if self.policy.memory_size and not self.learns_memory:
             raise ValueError(
                 f"the model of {self.policy.name!r} has memory, which {type(self).__name__} cannot train"
             )
+
+    @classmethod
+    def network(cls, config: NetworkConfig, settings: Any) -> NetworkConfig:
+        """The network that it trains, given the one that the group's settings describe."""
+        return config.model_copy(update={"head": cls.head})
+
+    def before_rollout(self, progress: float) -> None:  # noqa: B027
+        """Called before each rollout, when the share `progress` of the run is done."""
+
+    def behaviour(self, distribution: Any) -> ActionDistribution:
+        """The distribution that training rollouts draw from, given the policy's own.
+
+        It may be captured in a CUDA graph, so what varies must be a tensor that `before_rollout` fills.
+        """
+        return distribution
 
     @abstractmethod
     def update(self, progress: float) -> Tensor:
@@ -58,3 +87,10 @@ class Algorithm(ABC):
     @abstractmethod
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint keeps besides the policy. Resuming writes into these very tensors."""
+
+    def replay_state(self) -> dict[str, Tensor]:
+        """The past experience of this process that a checkpoint keeps. Its shapes may vary over a run."""
+        return {}
+
+    def restore_replay(self, stored: Mapping[str, Tensor]) -> None:  # noqa: B027
+        """Take back a `replay_state`. It is not called if the environment was edited since."""

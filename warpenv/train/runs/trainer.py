@@ -239,10 +239,12 @@ class Trainer:
         self._pinned.bring_home()
         if self.self_play:
             self.self_play.draw_opponent(self.iteration)
+        progress = min(self.iteration / self.iterations, 1)
         with self._random.active():
+            for learner in self.learners.values():
+                learner.before_rollout(progress)
             episode_totals = self._collect_finite()
             collected = time.perf_counter()
-            progress = min(self.iteration / self.iterations, 1)
             results = torch.cat([_update(learner, progress) for learner in self.learners.values()])
 
         values = results.tolist()  # waits for the device
@@ -325,6 +327,8 @@ class Trainer:
         own = prefixed(f"simulator/{rank}", snapshot.tensors)
         own |= prefixed(f"random/{rank}", {self.sim.device.type: self._random.state})
         own |= prefixed(f"memory/{rank}", self._memories())
+        for name, learner in self.learners.items():
+            own |= prefixed(f"replay/{rank}/{name}", learner.replay_state())
         shares = distributed.gather((snapshot.layout, own))
 
         tensors = {"recent": torch.tensor(list(self._recent.totals), dtype=torch.float64)}
@@ -359,6 +363,8 @@ class Trainer:
             self.self_play.latest = dict(header.win_rates)
         if resuming.restore_simulator(self.sim, checkpoint, self._fingerprint, allow_changes):
             _copy_into(self._memories(), checkpoint.under(f"memory/{rank}"))
+            for name, learner in self.learners.items():
+                learner.restore_replay(checkpoint.under(f"replay/{rank}/{name}"))
             self._recent.totals.extend(checkpoint.tensors["recent"].tolist())
         # A generator's state fits one kind of device. On another, the run goes on with fresh draws.
         self._random.state = checkpoint.under(f"random/{rank}").get(self.sim.device.type, self._random.state)
