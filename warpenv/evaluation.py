@@ -139,8 +139,9 @@ def _play_first_episodes(
     limit = sim.env.max_episode_steps or MAX_STEPS
     for t in range(1, limit + 1):
         share_cores()
-        step = sim.step(policy(step))
-        recorder.capture(step)
+        actions = policy(step)
+        step = sim.step(actions)
+        recorder.capture(step, actions)
         _refuse_illegal(step, playing, t)
         ended = step.terminated | step.truncated
         if not ended.any():

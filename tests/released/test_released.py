@@ -16,6 +16,7 @@ from warpenv.cli import main
 from warpenv.envs.covid.calibration import load_calibration
 from warpenv.envs.paint.dataset import tokenize_logs
 from warpenv.evaluation import evaluate
+from warpenv.recording import Recording
 from warpenv.train import Checkpoint, Trainer, trained_policy
 from warpenv.train.encoders import build_encoder
 
@@ -140,5 +141,6 @@ def test_a_recording_is_what_its_seed_gives_now(tmp_path):
     sim = warpenv.make("cartpole", 3, "cpu", "next_step")
     played = evaluate(sim, lambda step: sim.sample_actions(), 0, ["reward.agent", "t"], [0, 2])
     played.recording.save(tmp_path / "now.npz")
-    with np.load(HERE / "recording.npz") as stored, np.load(tmp_path / "now.npz") as now:
-        np.testing.assert_equal(dict(now), dict(stored))
+    stored, now = Recording.load(HERE / "recording.npz"), Recording.load(tmp_path / "now.npz")
+    np.testing.assert_equal(dict(now), dict(stored))
+    assert stored.replicas == now.replicas == (0, 2) and set(stored) == {"reward.agent", "t"}

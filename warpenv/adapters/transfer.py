@@ -11,7 +11,7 @@ from torch import Tensor
 
 from warpenv.runtime import memory
 from warpenv.runtime.plan.layout import Leaf
-from warpenv.sim.inputs import checked_actions
+from warpenv.sim.actuators import checked_actions
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
 from warpenv.sim.trees import builder

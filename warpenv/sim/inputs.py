@@ -12,32 +12,10 @@ from warpenv.runtime import memory
 from warpenv.runtime.engine import Engine
 from warpenv.runtime.plan.layout import Leaf
 from warpenv.runtime.protocol import CallFlag
+from warpenv.sim.actuators import Actuators, actions_at, converted
 from warpenv.sim.trees import builder, nest
 
-ActionDict = dict[str, Any]  # by group: a tensor, or {"discrete": …, "continuous": …}
-
-
-def checked_actions(leaf: Leaf, shape: tuple[int, ...], given: Any) -> np.ndarray | Tensor:
-    """`given` as an array or a tensor. Raises ValueError unless it has `shape` and a type that `leaf` takes.
-
-    Choices are integers or booleans, and continuous actions are any real numbers.
-    """
-    if isinstance(given, Tensor):
-        kind = "c" if given.is_complex() else "f" if given.is_floating_point() else "i"
-    else:
-        given = np.asarray(given)
-        kind = given.dtype.kind
-    kinds, wanted = ("biu", "integers") if leaf.dtype.kind == "i" else ("biuf", "numbers")
-    if kind not in kinds:
-        raise ValueError(f"{_describe(leaf)} must be {wanted}, got {given.dtype}")
-    if given.shape != shape:
-        raise ValueError(f"{_describe(leaf)} must have shape {tuple(shape)}, got {tuple(given.shape)}")
-    return given
-
-
-def _describe(leaf: Leaf) -> str:
-    group, *kind = leaf.path
-    return f"the {' '.join([*kind, 'actions'])} of group {group!r}"
+ActionDict = dict[str, Any]  # by group: a tensor, {"discrete": …, "continuous": …}, or a dict by actuator
 
 
 def _readable_types(leaf: Leaf, slot: int) -> dict[torch.dtype, int]:
@@ -58,6 +36,11 @@ class ActionPacker:
         self._groups = list(slots)
         self._get_groups = itemgetter(*slots)
         self._has_mixed_group = len(self._groups) < len(self.leaves)
+        self.actuators: dict[str, Actuators] = {}
+        for group in engine.layout.env.groups:
+            leaves = [leaf for leaf in self.leaves if leaf.path[0] == group.name]
+            self.actuators[group.name] = Actuators(group, leaves, num_envs, device)
+        self._named = [(name, each) for name, each in self.actuators.items() if each.have_names]
         self._expected = [
             (slot, torch.Size((num_envs, *leaf.shape)), _readable_types(leaf, slot))
             for slot, leaf in enumerate(self.leaves)
@@ -80,12 +63,39 @@ class ActionPacker:
         """The dict by group that holds one value for each of `leaves`."""
         return self._build(values)
 
-    def flatten(self, actions: Any) -> list[Any]:
-        """One value for each of `leaves`, or a ValueError. A lone group's tensor needs no dict around it."""
+    def by_group(self, actions: Any) -> Any:
+        """`actions` with the dict around it that a lone group's may lack."""
+        if len(self._groups) > 1:
+            return actions
+        (group,) = self._groups
+        is_by_group = isinstance(actions, Mapping) and list(actions) == [group]
+        return actions if is_by_group else {group: actions}
+
+    def split(self, actions: Any) -> dict[str, dict[str, Tensor]]:
+        """Each actuator's tensor, by group, for any of the groups. An unknown group is a ValueError."""
+        actions = self.by_group(actions)
+        if not isinstance(actions, Mapping) or not actions.keys() <= self.actuators.keys():
+            raise ValueError(f"actions must be a dict by group, of {self._groups}; got {_found(actions)}")
+        return {group: self.actuators[group].split(own) for group, own in actions.items()}
+
+    def _joined(self, actions: Any) -> Any:
+        """`actions`, with each group's dict by actuator replaced by its joined form."""
+        for group, actuators in self._named:
+            if group in actions and actuators.are_by_name(actions[group]):
+                actions = {**actions, group: actuators.join(actions[group])}
+        return actions
+
+    def flatten(self, actions: Any, join: bool = True) -> list[Any]:
+        """One value for each of `leaves`, or a ValueError. A lone group's actions need no dict around them.
+
+        With `join`, actions that are given by actuator are joined into new tensors.
+        """
         groups = self._groups
         is_mapping = type(actions) is dict or isinstance(actions, Mapping)  # the first test is far quicker
         if not is_mapping and len(groups) == 1:
             actions = {groups[0]: actions}
+        elif self._named and is_mapping and join:
+            actions = self._joined(self.by_group(actions))
         try:
             if len(actions) == len(groups):
                 if self._has_mixed_group:
@@ -96,15 +106,14 @@ class ActionPacker:
         except (KeyError, IndexError, TypeError):
             pass
         wanted = ", ".join("".join(f"[{key!r}]" for key in leaf.path) for leaf in self.leaves)
-        found = f"the keys {list(actions)}" if isinstance(actions, Mapping) else f"a {type(actions).__name__}"
-        raise ValueError(f"actions must be a dict by group that holds {wanted}; got {found}")
+        raise ValueError(f"actions must be a dict by group that holds {wanted}; got {_found(actions)}")
 
     def pack(self, actions: Any, flags: int, convert: bool = True) -> tuple[bytes, list[Tensor]]:
         """The kernel's argument, and the tensors that must stay alive until it is launched.
 
         Without `convert`, whatever the kernel cannot use in place raises ValueError.
         """
-        tensors, addresses = self.flatten(actions), []
+        tensors, addresses = self.flatten(actions, convert), []
         for slot, shape, types in self._expected:
             tensor = tensors[slot]
             if not (
@@ -117,20 +126,18 @@ class ActionPacker:
                 leaf = self.leaves[slot]
                 if not convert:
                     raise ValueError(
-                        f"{_describe(leaf)} must be a contiguous {leaf.dtype} tensor "
+                        f"{actions_at(leaf)} must be a contiguous {leaf.dtype} tensor "
                         f"{tuple(shape)} on {self._device}"
                     )
-                tensor = tensors[slot] = self._convert(leaf, shape, tensor)
+                tensor = tensors[slot] = converted(leaf, shape[0], self._device, tensor).contiguous()
                 flag = types[tensor.dtype]
             flags |= flag
             addresses.append(tensor.data_ptr())
         return self._pack(flags, *addresses), tensors
 
-    def _convert(self, leaf: Leaf, shape: torch.Size, given: Any) -> Tensor:
-        value = checked_actions(leaf, shape, given)
-        if isinstance(value, np.ndarray):
-            value = torch.from_numpy(value.astype(leaf.dtype, order="C"))
-        return value.detach().to(self._device, memory.torch_dtype(leaf.dtype)).contiguous()
+
+def _found(actions: Any) -> str:
+    return f"the keys {list(actions)}" if isinstance(actions, Mapping) else f"a {type(actions).__name__}"
 
 
 def _entry(actions: Mapping[str, Any], leaf: Leaf) -> Any:

@@ -188,7 +188,8 @@ class Simulator:
 
         `actions` has an entry for each group; a lone group's needs no dict. One discrete branch is integers
         (envs, agents), several are (envs, agents, branches), and ranges are floats (envs, agents, values).
-        A group with both has a dict of "discrete" and "continuous".
+        A group with both has a dict of "discrete" and "continuous". A group whose actuators have names may
+        instead have a dict by those names, with each actuator's tensor shaped by the same rule.
 
         Raises ValueError for a wrong shape or type, KernelError for an action that is out of range or not
         finite, and WarpenvError before the first reset.
@@ -214,6 +215,14 @@ class Simulator:
         private.increment_version(tensors)
         engine.sample(call)
         return actions
+
+    def named_actions(self, actions: ActionDict | torch.Tensor) -> ActionDict:
+        """The actions of some or all groups, in any form that `step` takes, as dicts by actuator name.
+
+        A group whose one actuator has no name keeps its tensor. The tensors are int64 or float32 on `device`,
+        and are views of the given ones if those were so. Raises ValueError for a wrong name, shape or type.
+        """
+        return {group: own.get("", own) for group, own in self.inputs.split(actions).items()}
 
     def rollout_storage(self, steps: int) -> RolloutStorage:
         """Time-major tensors of `steps + 1` rows: one for the state to start from, and one for each step.
