@@ -36,7 +36,8 @@ def _zero_rows(obs: Any, rows: Any) -> None:
 class GroupVectorEnv(BaseVectorEnv):
     """Row `i * agents + j` is agent j of world i. The argument `num_envs` counts worlds; the attribute, rows.
 
-    All the rows of a world end together. A dead agent's row sees zeros and earns 0 until then.
+    All the rows of a world end together. A dead agent's row sees zeros until then, and earns 0 unless its
+    group declares `dead_earn`.
     `others` has a policy for each other group: a function of a Step, "random" or "constant:VALUE".
     The other keywords are those of VectorEnv.
     """
@@ -63,6 +64,7 @@ class GroupVectorEnv(BaseVectorEnv):
 
         own = sim.groups[self.group]
         self._agents, self._mortal = own.size, own.mortal
+        self._death_ends_return = own.mortal and not own.dead_earn
         self.num_envs = sim.num_envs * own.size
         self.single_observation_space = spaces.zero_padded_observation_space(own)
         self.single_action_space = spaces.action_space(own.actions)
@@ -103,7 +105,7 @@ class GroupVectorEnv(BaseVectorEnv):
         was_dead = self._dead
         info = self._show(self._transfer.step(flat))
         terminated, truncated = self._by_row(info.pop("terminated")), self._by_row(info.pop("truncated"))
-        if self._mortal:
+        if self._death_ends_return:
             # After a same-step reset, `alive` is already the new episode's.
             dead = was_dead | info["agent_terminated"]
             terminated = terminated | (truncated & dead)  # nothing is left to bootstrap from
@@ -127,13 +129,13 @@ class GroupVectorEnv(BaseVectorEnv):
         outputs = self.sim.outputs.tree
 
         def own(*keys: str) -> dict[str, Any]:
-            present = [key for key in keys if self.group in outputs[key]]
+            present = [key for key in keys if self.group in outputs.get(key, ())]
             return {key: selection.add(outputs[key][self.group], _as_rows) for key in present}
 
-        tree = own("obs", "reward", "action_mask", "alive", "illegal", "agent_terminated")
+        tree = own("obs", "reward", "shaped_reward", "action_mask", "alive", "illegal", "agent_terminated")
         tree |= {flag: selection.add(outputs[flag]) for flag in ("terminated", "truncated")}
         if self.sim.autoreset == "same_step":
-            last = own("final_action_mask", "illegal", "agent_terminated")
+            last = own("final_action_mask", "shaped_reward", "illegal", "agent_terminated")
             tree |= own("final_obs")
             tree["final_info"] = {key.removeprefix("final_"): place for key, place in last.items()}
         return tree

@@ -53,8 +53,8 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
     """Agent i of a group is named `group_i`. A masked agent's info holds its `action_mask`.
 
     PettingZoo lets no agent return once it has left. For rules that bring agents back, `keep_dead=True`
-    lists every agent until the episode ends. Other keywords go to `make`.
-    A copy, or a pickled one, goes on from the same state.
+    lists every agent until the episode ends, as a group with `dead_earn` always does.
+    Other keywords go to `make`. A copy, or a pickled one, goes on from the same state.
     """
 
     _FIXED = ("keep_dead", "possible_agents", "group_map")
@@ -208,6 +208,8 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
                 keys += ["action_mask", "illegal"]
             if group.mortal:
                 keys.append("alive")
+            if group.shaped:
+                keys.append("shaped_reward")
             tree["groups"][name] = {key: outputs[key][name] for key in keys}
         if sim.global_state is not None:
             tree["state"] = outputs["global_state"]
@@ -220,11 +222,14 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
         if missing := [agent for agent in self.agents if agent not in actions]:
             raise ValueError(f"there is no action for the agent {missing[0]!r}")
 
+    def _lists_dead(self, group: str) -> bool:
+        return self.keep_dead or self.sim.groups[group].dead_earn
+
     def _present(self) -> list[str]:
         present: list[str] = []
         for name, agents in self.group_map.items():
             alive = self._shown["groups"][name].get("alive")
-            present += agents if alive is None or self.keep_dead else compress(agents, alive.tolist())
+            present += agents if alive is None or self._lists_dead(name) else compress(agents, alive.tolist())
         return present
 
     def _newcomers(self, present: list[str], acting: list[str]) -> list[str]:
@@ -252,7 +257,10 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
                     {"action_mask": mask, "illegal": illegal}
                     for mask, illegal in zip(masks, shown["illegal"].tolist(), strict=True)
                 ]
-            if self.keep_dead and "alive" in shown:
+            if "shaped_reward" in shown:
+                for info, shaped_reward in zip(own, shown["shaped_reward"].tolist(), strict=True):
+                    info["shaped_reward"] = shaped_reward
+            if "alive" in shown and self._lists_dead(name):
                 for info, alive in zip(own, shown["alive"].tolist(), strict=True):
                     info["alive"] = alive
             infos.update(zip(agents, own, strict=True))

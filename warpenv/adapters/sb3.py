@@ -66,6 +66,9 @@ class SB3VecEnv(SettingAttributes, VecEnv):
             finals = unbatch(_take_rows(info["final_obs"], ended))
             for row, final, over in zip(ended.tolist(), finals, terminated[ended].tolist(), strict=True):
                 infos[row] = {"terminal_observation": final, "TimeLimit.truncated": not over}
+        if "shaped_reward" in info:
+            for own, shaped_reward in zip(infos, info["shaped_reward"].tolist(), strict=True):
+                own["shaped_reward"] = shaped_reward
         return obs, rewards, dones, infos
 
     def action_masks(self) -> np.ndarray:

@@ -43,6 +43,8 @@ def _observation_specs(group: Group) -> dict[str, TensorSpec]:
         specs["action_mask"] = Binary(group.actions.num_choices, dtype=torch.bool)
     if group.mortal:
         specs["mask"] = Categorical(2, dtype=torch.bool)
+    if group.shaped:
+        specs["shaped_reward"] = Unbounded(1)
     return specs
 
 
@@ -198,11 +200,13 @@ class TorchRLEnv(SettingAttributes, EnvBase):
                 own["action_mask"] = step.action_mask[name]
             if group.mortal:
                 own["mask"] = step.alive[name]
+            if step.shaped_reward and group.shaped:
+                own["shaped_reward"] = step.shaped_reward[name].unsqueeze(2)
             if stepped:
                 own["reward"] = step.reward[name].unsqueeze(2)
             if not self._lone:
                 over = terminated
-                if stepped and group.mortal:
+                if stepped and group.mortal and not group.dead_earn:
                     over = over | ~step.alive[name]
                 own["terminated"] = _for_each_agent(over, group)
                 own["truncated"] = _for_each_agent(truncated, group)

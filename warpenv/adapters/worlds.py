@@ -15,7 +15,7 @@ from warpenv.sim.simulator import Simulator
 from warpenv.sim.trees import builder
 
 _STATE_INFO = ("action_mask", "alive", "global_state")  # the rest of an info describes a step
-_STEP_INFO = ("rewards", "illegal", "agent_terminated", "metrics")
+_STEP_INFO = ("rewards", "shaped_reward", "shaped_rewards", "illegal", "agent_terminated", "metrics")
 _first_row = itemgetter(0)
 
 
@@ -99,10 +99,14 @@ class Worlds:
         info = {}
         if lone:
             tree["reward"] = selection.add(outputs["reward"][lone], _without_agent_axis)
+            if sim.groups[lone].shaped:
+                info["shaped_reward"] = selection.add(outputs["shaped_reward"][lone], _without_agent_axis)
             if sim.groups[lone].masked:
                 info["illegal"] = selection.add(outputs["illegal"][lone], _without_agent_axis)
         else:
             info["rewards"] = selection.add(outputs["reward"])
+            if "shaped_reward" in outputs:
+                info["shaped_rewards"] = selection.add(outputs["shaped_reward"])
             info |= {key: selection.add(outputs[key]) for key in ("illegal", "alive", "agent_terminated")}
         if sim.spec.metrics:
             info["metrics"] = {name: selection.add(outputs["episode"][name]) for name in sim.spec.metrics}

@@ -100,6 +100,7 @@ def outputs(sim: Simulator, play: RandomPlay) -> Iterator[Result]:
     ]
     of_global_state = [] if sim.global_state is None else coverage_of(sim.global_state, "global_state", 1)
     always_zero = [f"reward.{name}" for name in sim.groups] + [f"episode.{name}" for name in sim.spec.metrics]
+    always_zero += [f"shaped_reward.{name}" for name, group in sim.groups.items() if group.shaped]
     with sim.diagnosing(mark_unwritten=True):
         for _, step in play.steps(sim):
             values = outputs_of(step)

@@ -13,6 +13,7 @@ from warpenv.check.isolation import ChildDied, Parent, run_isolated
 from warpenv.check.places import Place
 from warpenv.check.play import RandomPlay, say_nothing
 from warpenv.check.reference import Reference, answers, expected_values
+from warpenv.check.rewards import dropped_rewards
 from warpenv.check.values import Values
 from warpenv.declare.environment import Environment
 from warpenv.errors import CompileError, KernelError
@@ -97,7 +98,7 @@ class Examination:
         return self._play_debug_build(behaviour.numbers)
 
     def outputs(self) -> list[Result]:
-        return self._play_debug_build(behaviour.outputs)
+        return self._play_debug_build(behaviour.outputs) + self._play_debug_build(dropped_rewards)
 
     def resets(self) -> list[Result]:
         return self._play_debug_build(behaviour.resets)
