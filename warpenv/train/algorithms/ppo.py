@@ -279,7 +279,7 @@ class PPO(Algorithm):
         """Where the actor is trained, and where the critic is. Neither is at the last time."""
         experience = self.experience
         decides = experience.decides()
-        sampled = self.critic_sample & experience.alive & experience.learning
+        sampled = self.critic_sample & experience.earning & experience.learning
         return decides & self.before_last, (decides | sampled) & self.before_last
 
     def rows_to_learn(self) -> Tensor | None:

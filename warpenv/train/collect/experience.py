@@ -21,6 +21,13 @@ class Experience:
     Tensors are (steps + 1, envs, agents, ...). Time t holds the state that step t acted in, with its
     `action` and `log_prob`; its `reward` and flags are at t + 1. A row is a position along those three axes,
     flattened.
+
+    Algorithms learn from these, which allow for shaped rewards and for a group whose dead still earn:
+
+    - `reward` includes the shaped reward, times `shaping_weight`.
+    - `agent_terminated` is true where an agent's return ends with nothing to bootstrap from. If the dead
+      earn, a death does not end it: the steps that follow are forced ones, with observations of zeros.
+    - `earning` is true where a return goes on, so that a value is needed. It is `alive` unless the dead earn.
     """
 
     def __init__(self, storage: RolloutStorage, actor: Actor, execution: Execution) -> None:
@@ -29,6 +36,12 @@ class Experience:
         self.alive: Tensor = storage.alive[name]
         self.reward: Tensor = storage.reward[name]
         self.agent_terminated: Tensor = storage.agent_terminated[name]
+        self.earning = self.alive
+        self.shaping_weight = self.reward.new_ones(())  # on the device, so that a CUDA graph follows it
+        if self.policy.group.shaped:
+            self.reward = torch.zeros_like(self.reward)
+        if self.policy.group.dead_earn:
+            self.agent_terminated, self.earning = torch.zeros_like(self.alive), torch.ones_like(self.alive)
         self.log_prob = torch.zeros_like(self.reward)
         self.action: Action = {}
         if actions.branches:
@@ -98,6 +111,15 @@ class Experience:
         if not isinstance(own, Tensor):
             return {kind: self._where_learning(part, others[kind]) for kind, part in own.items()}
         return torch.where(self.learning if own.ndim == 2 else self.learning[..., None], own, others)
+
+    def assign_credit(self) -> None:
+        """Work out `reward` and `agent_terminated` from a rollout that has just been played."""
+        storage, name, group = self.storage, self.policy.name, self.policy.group
+        if storage.shaped_reward and group.shaped:
+            shaped_reward = storage.shaped_reward[name]
+            torch.addcmul(storage.reward[name], self.shaping_weight, shaped_reward, out=self.reward)
+        if group.dead_earn:
+            self.agent_terminated.copy_(storage.terminated[..., None])
 
     def decides(self) -> Tensor:
         """Where a living, learning agent had a choice to make: (steps + 1, envs, agents)."""

@@ -58,10 +58,18 @@ class FiniteGuard:
         Final observations are left out: few of them count, and a bad one shows in the loss.
         """
         parts = [part for name in self.observed for part in tensors_of(self.storage.obs[name])]
-        parts += [self.storage.reward[name] for name in self.trained]
+        parts += [reward for _, _, reward in self._rewards()]
         if self.state is not None:
             parts += tensors_of(self.storage.global_state)
         return torch.stack([part.sum() for part in parts if part.is_floating_point()]).sum()
+
+    def _rewards(self) -> Iterator[tuple[str, str, Tensor]]:
+        """Each reward that is learned from: what it is called, its group and its values."""
+        shaped = self.storage.shaped_reward or {}
+        for name in self.trained:
+            yield "reward", name, self.storage.reward[name]
+            if name in shaped:
+                yield "shaped reward", name, shaped[name]
 
     def first_fault(self, first_replica: int) -> str | None:
         """Words for the earliest value that counts and is not finite, or None if there is none."""
@@ -88,8 +96,8 @@ class FiniteGuard:
             yield _Suspect("observation", name, sees, storage.obs[name], storage.alive[name])
             bootstrapped = cut[..., None] & self._survived(name)
             yield _Suspect("final observation", name, sees, storage.final_obs[name], bootstrapped)
-        for name in self.trained:
-            yield _Suspect("reward", name, None, storage.reward[name], torch.ones_like(storage.alive[name]))
+        for what, name, reward in self._rewards():
+            yield _Suspect(what, name, None, reward, torch.ones_like(storage.alive[name]))
         if self.state is not None:
             yield _Suspect("global state", None, self.state, storage.global_state, torch.ones_like(cut))
             yield _Suspect("final global state", None, self.state, storage.final_global_state, cut)

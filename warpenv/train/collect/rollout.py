@@ -54,6 +54,8 @@ class Rollout:
                 actions[name] = experience.act(t)
             self.sim.step(actions, out=out[t + 1])
         self.guard.blank_the_dead()
+        for experience in self.experience.values():
+            experience.assign_credit()
         return torch.cat([self.guard.checksum()[None], self._totals()])
 
     @property

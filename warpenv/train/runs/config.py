@@ -18,6 +18,7 @@ from pydantic import (
 
 from warpenv.errors import describe_invalid
 from warpenv.train.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_named
+from warpenv.train.algorithms.algorithm import Schedule
 from warpenv.train.execution import SpeedConfig
 from warpenv.train.networks import NetworkConfig
 from warpenv.train.selfplay import SelfPlayConfig
@@ -48,6 +49,7 @@ class GroupConfig(NetworkConfig):
     action: float = 0  # what a constant group plays
     script: str | None = None  # `module:function` that plays a scripted group
     algorithm: str = DEFAULT_ALGORITHM
+    shaping: Schedule = (1.0, 0.0, 0.0)  # the weight of a shaped reward: it fades out over half of the run
 
     @model_validator(mode="before")
     @classmethod

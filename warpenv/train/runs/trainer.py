@@ -18,6 +18,7 @@ from warpenv.sim.simulator import Simulator
 from warpenv.sim.trees import flattened
 from warpenv.train import distributed
 from warpenv.train.algorithms import Algorithm, algorithm_named
+from warpenv.train.algorithms.algorithm import scheduled
 from warpenv.train.collect.actor import Actor, Policy
 from warpenv.train.collect.rollout import RecentEpisodes, Rollout
 from warpenv.train.execution import Execution
@@ -105,6 +106,8 @@ class Trainer:
             self.learners = {name: self._learner(name) for name in self.rollout.experience}
         if resumed is None:  # the first release stored such settings, and its runs must go on
             refuse_unused(self.config, config if isinstance(config, Mapping) else {}, sim, self.policies)
+        shaped = [name for name in self.learners if sim.groups[name].shaped]
+        self._shaping = {name: self.config.for_group(name).shaping for name in shaped}
         self._pinned = PinnedTensors(self._bound_tensors())
         self._bind_rollout()
         self.self_play = self._start_self_play()
@@ -240,6 +243,8 @@ class Trainer:
         if self.self_play:
             self.self_play.draw_opponent(self.iteration)
         progress = min(self.iteration / self.iterations, 1)
+        for name, schedule in self._shaping.items():
+            self.rollout.experience[name].shaping_weight.fill_(scheduled(schedule, progress))
         with self._random.active():
             for learner in self.learners.values():
                 learner.before_rollout(progress)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from warpenv.declare.spec import Group
 from warpenv.sim.simulator import Simulator
 from warpenv.train.algorithms import algorithm_named
 from warpenv.train.collect.actor import Policy
@@ -22,8 +23,7 @@ def refuse_unused(
     settings = {name: config.for_group(name) for name in sim.groups}
 
     def why_unused(key: str, name: str) -> str | None:
-        has_ranges = bool(sim.groups[name].actions.num_continuous)
-        reason = _why_unused(key, settings[name], policies.get(name), has_ranges)
+        reason = _why_unused(key, settings[name], policies.get(name), sim.groups[name])
         return reason and f"the group {name!r} {reason}"
 
     for name, own in config.groups.items():
@@ -38,7 +38,7 @@ def refuse_unused(
             raise ValueError(f"the setting {key} would have no effect: {'; '.join(reasons)}")
 
 
-def _why_unused(key: str, config: GroupConfig, policy: Policy | None, has_ranges: bool) -> str | None:
+def _why_unused(key: str, config: GroupConfig, policy: Policy | None, group: Group) -> str | None:
     """What keeps one group from acting on its setting `key`, if anything does. A default asks for nothing."""
     of_algorithm = algorithm_named(config.algorithm).Settings.model_fields
     field = (GroupConfig.model_fields | of_algorithm).get(key)
@@ -47,8 +47,10 @@ def _why_unused(key: str, config: GroupConfig, policy: Policy | None, has_ranges
     in_another_mode = f"has `mode: {config.mode}`"
     if key == "action" and config.mode != "constant":
         return f"{in_another_mode}, and only `mode: constant` plays an action"
-    if (key == "algorithm" or key in of_algorithm) and config.mode != "train":
+    if (key in ("algorithm", "shaping") or key in of_algorithm) and config.mode != "train":
         return f"{in_another_mode}, and does not learn"
+    if key == "shaping" and not group.shaped:
+        return "is not declared with shaped=True"
     if key not in NetworkConfig.model_fields:
         return None
     if not config.has_network:
@@ -57,6 +59,6 @@ def _why_unused(key: str, config: GroupConfig, policy: Policy | None, has_ranges
         return f"takes its network from {config.load}, where it is {getattr(policy.config, key)}"
     if key == "memory_width" and config.memory == "none":
         return "has `memory: none`"
-    if key == "initial_std" and not has_ranges:
+    if key == "initial_std" and not group.actions.num_continuous:
         return "has no continuous action"
     return None
