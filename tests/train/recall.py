@@ -34,7 +34,9 @@ class Recall(Environment):
     forced_at: int = 0  # so the cue is shown only at a forced step
     turnover: float = 0.0  # the chance, at each step, that the second agent dies or spawns
     wage: float = 0.0
+    watched: bool = False  # adds a group that does nothing
 
     def declare(self):
         pair = Group(2, Continuous(2), Discrete(2), masked=True, mortal=True)
-        return Spec(code=RECALL, groups={"pair": pair}, fields={"cue": State(int, "pair")})
+        watcher = {"watcher": Group(1, Continuous(1), Discrete(2))} if self.watched else {}
+        return Spec(code=RECALL, groups={"pair": pair} | watcher, fields={"cue": State(int, "pair")})

@@ -4,6 +4,7 @@ Each part imports only those before it: the networks here, `collect`, `algorithm
 """
 
 from warpenv.train.collect.actor import Policy
+from warpenv.train.collect.assessment import Assessment
 from warpenv.train.networks import Inputs, ModelSpec
 from warpenv.train.runs.callbacks import Callback
 from warpenv.train.runs.checkpoint import Checkpoint
@@ -14,6 +15,7 @@ from warpenv.train.runs.run import train
 from warpenv.train.runs.trainer import DivergedError, Trainer
 
 __all__ = [
+    "Assessment",
     "Callback",
     "Checkpoint",
     "DivergedError",

@@ -33,7 +33,7 @@ class EveryObservation(dict[str, Element]):
 
 
 def _by_key(by_group: Mapping[str, Any]) -> dict[str, Any]:
-    parts = {}
+    parts: dict[str, Any] = {}
     for group, seen in by_group.items():
         if isinstance(seen, Mapping):
             parts |= {f"{group}/{name}": part for name, part in seen.items()}

@@ -81,6 +81,10 @@ class MaskedMultiCategorical:
         """The likeliest allowed actions."""
         return self._as_actions([run.max(0).indices for run in self._logits])
 
+    def probabilities(self) -> Tensor:
+        """Each choice's probability within its branch, laid out as the logits. A forbidden one has 0."""
+        return self._as_choices([run.softmax(0) for run in self._logits])
+
     def log_prob(self, actions: Tensor) -> Tensor:
         """The log-probability of whole actions, (...)."""
         runs = zip(self._log_probs, self._by_run(actions.long(), "actions"), strict=True)
@@ -101,6 +105,10 @@ class MaskedMultiCategorical:
         joined = runs[0] if len(runs) == 1 else torch.cat(runs)
         return joined.T.contiguous().view(self.action_shape)
 
+    def _as_choices(self, runs: list[Tensor]) -> Tensor:
+        joined = torch.cat([run.transpose(0, 1).flatten(0, 1) for run in runs])
+        return joined.T.reshape(*self.batch_shape, -1)
+
     def _total(self, runs: list[Tensor]) -> Tensor:
         return _added([run.sum((0, 1)) for run in runs]).view(self.batch_shape)
 
@@ -109,7 +117,7 @@ class ActionDistribution:
     """Masked choices on the branches, and independent Gaussians in which ±1 are the ends of each range.
 
     `outputs` is (rows, choices + continuous values): the logits, then the means. `mask` is (rows, choices) or
-    None, and `log_std` is (continuous values,) or None.
+    None, and `log_std` is (continuous values,), (rows, continuous values) or None.
     """
 
     def __init__(
@@ -119,7 +127,7 @@ class ActionDistribution:
         self.choices, self.gaussian = None, None
         logits = outputs
         if log_std is not None:
-            logits, mean = outputs.split([outputs.shape[-1] - len(log_std), len(log_std)], -1)
+            logits, mean = outputs.split([actions.num_choices, actions.num_continuous], -1)
             self.gaussian = mean, log_std
         if actions.branches:
             self.choices = MaskedMultiCategorical(logits, mask, actions.branches)
@@ -149,7 +157,7 @@ class ActionDistribution:
         terms = [] if self.choices is None else [self.choices.entropy()]
         if self.gaussian is not None:
             _, log_std = self.gaussian
-            terms.append((log_std + 0.5 * math.log(math.tau * math.e)).sum().expand(self.rows))
+            terms.append((log_std + 0.5 * math.log(math.tau * math.e)).sum(-1).expand(self.rows))
         return _added(terms)
 
 

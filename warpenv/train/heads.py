@@ -20,6 +20,9 @@ class _BranchValues(MaskedMultiCategorical):
     def best(self) -> Tensor:
         return self._mean_of_branches([run.amax(0, keepdim=True) for run in self._logits])
 
+    def every(self) -> Tensor:
+        return self._as_choices([run.masked_fill(run == _FORBIDDEN, -torch.inf) for run in self._logits])
+
     def of(self, actions: Tensor) -> Tensor:
         runs = zip(self._logits, self._by_run(actions.long(), "actions"), strict=True)
         return self._mean_of_branches([values.gather(0, choices[None]) for values, choices in runs])
@@ -72,6 +75,10 @@ class ActionValues(ActionDistribution):
         """The best action of each row, unless this policy is ε-greedy and `greedy` is false."""
         chosen = self._values.mode() if greedy or self._epsilon is None else self.choices.sample()
         return {"discrete": chosen.view(self.rows, -1)}
+
+    def q_values(self) -> Tensor:
+        """The value of each choice, (rows, choices), with -inf for a forbidden one."""
+        return self._values.every()
 
     def value_of(self, action: Action) -> Tensor:
         """Q(s, a) for allowed actions: (rows,)."""

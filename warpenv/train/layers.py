@@ -96,7 +96,7 @@ class Dense(nn.Module):
 
     def matrix(self) -> Tensor:
         """The weights as (inputs, outputs)."""
-        return self.weight if self.inputs <= self.outputs else self.weight.T
+        return self.weight if self.inputs <= self.outputs else self.weight.mT
 
     def forward(self, x: Tensor) -> Tensor:
         more_inputs = -self.inputs % TENSOR_CORE_TILE
@@ -132,7 +132,7 @@ class MLP(nn.ModuleList):
 class CompressedLinear(nn.Module):
     """A frozen linear layer that keeps each weight in 16 bits, as a whole number of its row's step.
 
-    `weight` is (outputs, inputs), and `bias` is (outputs,) or None.
+    `weight` is (outputs, inputs), and `bias` is (outputs,) or None. An axis of members may come first.
     """
 
     levels: Tensor
@@ -142,7 +142,7 @@ class CompressedLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         weight = weight.detach().float().contiguous()
-        largest = torch.linalg.vector_norm(weight, math.inf, dim=1, keepdim=True)
+        largest = torch.linalg.vector_norm(weight, math.inf, dim=-1, keepdim=True)
         step = (largest / torch.iinfo(torch.int16).max).clamp_(min=torch.finfo(torch.float32).tiny)
         self.register_buffer("levels", (weight / step).round().to(torch.int16))
         self.register_buffer("step", step)
@@ -173,7 +173,7 @@ def _with_compressed_layers(module: Any) -> Any:
     if isinstance(module, nn.Linear) and module.in_features:
         return CompressedLinear(module.weight, module.bias)
     if isinstance(module, Dense) and module.inputs:
-        return CompressedLinear(module.matrix().T, module.bias)
+        return CompressedLinear(module.matrix().mT, module.bias)
     for name, child in module.named_children():
         setattr(module, name, _with_compressed_layers(child))
     return module

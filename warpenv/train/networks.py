@@ -30,6 +30,7 @@ class NetworkSettings(BaseModel):
     memory_width: Width = 64
     head_hidden: tuple[Width, ...] = ()  # hidden layers after the trunk, in each head
     shared_trunk: bool = False  # actor and critic share the encoder, the hidden layers and the memory
+    share_weights: bool = True  # false gives each agent of the group a network of its own
     agent_embedding: Width | Literal[0] = 0  # width of an embedding of the agent's index
     central_critic: bool = False  # the critic also sees the whole replica
     normalise_observations: bool = True
@@ -137,7 +138,7 @@ class Trunk(nn.Module):
         if self.state_encoder is None:
             return self.layers(_joined(own))
         state = self.state_encoder(inputs.state)
-        if len(state) == len(own[0]) or not self.layers:
+        if not self.layers:
             state = repeated(state, len(own[0]) // len(state))
             return self.layers(_joined([own[0], state, *own[1:]]))
         return self.layers((_joined(own), state), apply_first=self._with_state_of_replica)
@@ -145,12 +146,13 @@ class Trunk(nn.Module):
     def _with_state_of_replica(self, layer: Any, parts: tuple[Tensor, Tensor]) -> Tensor:
         """The first layer on (own, state), joined. The state's share is computed once for each replica."""
         own, state = parts
-        dense, norm = layer if isinstance(layer, nn.Sequential) else (layer, None)
+        has_norm = isinstance(layer, nn.Sequential)
+        dense = layer[0] if has_norm else layer
         for_obs, for_state, for_embedding = dense.matrix().split(self.input_widths)
         by_replica = torch.addmm(dense.bias, state, for_state)
         by_agent = (own @ torch.cat([for_obs, for_embedding])).unflatten(0, (len(state), -1))
         total = (by_agent + by_replica[:, None]).flatten(0, 1)
-        return total if norm is None else norm(total)
+        return layer[1](total) if has_norm else total
 
 
 def _joined(parts: list[Tensor]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor, nn
 
 from warpenv.policies import GroupActions
 from warpenv.sim.simulator import Simulator
+from warpenv.train.agent_models import AgentModels
 from warpenv.train.central import central_state, repeated
 from warpenv.train.distributions import Action, ActionDistribution
 from warpenv.train.heads import ActionValues, SquashedGaussian
 from warpenv.train.layers import Dense
+from warpenv.train.members import ONE_MEMBER, Members
 from warpenv.train.networks import ActorCritic, Inputs, ModelFactory, ModelSpec, NetworkConfig
 from warpenv.train.normalisers import Normaliser, RunningMoments
 from warpenv.train.own_models import recur_step_by_step
@@ -22,7 +25,8 @@ class PolicyNetwork(nn.Module):
     """The weights and normalisers of the group `name`. Its methods work on rows, and draw nothing.
 
     `model` builds a model in place of `ActorCritic`. A mask is (rows, choices), or None to allow everything.
-    Outputs of the wrong shape from the model are a ValueError.
+    Outputs of the wrong shape from the model are a ValueError. With several `members`, every weight and
+    statistic has their axis in front, except those of the state, which is the same for all.
     """
 
     centre: Tensor  # of each continuous action's range
@@ -42,17 +46,22 @@ class PolicyNetwork(nn.Module):
         self.state_schema = state = central_state(sim) if config.central_critic else None
         spec = ModelSpec(group.observation, group.size, self.outputs, state, config)
         self.own_model = model is not None
-        built: Any = ActorCritic(spec) if model is None else model(spec)
-        self.model: Any = built
+        self.members = ONE_MEMBER if config.share_weights else Members(group.size, run=1)
+        build = partial(ActorCritic if model is None else model, spec)
+        self.model: Any = AgentModels(build, self.members) if self.members.axis else build()
+        built: Any = self.model.module if self.members.axis else self.model
+        self._model_class = type(built)
         self.memory_size: int = built.memory_size if self._model_has("recur") else 0
         self.critic_memory_size: int = built.critic_memory_size if self._model_has("recur_critic") else 0
 
-        self.observation_normaliser = Normaliser(group.observation if config.normalise_observations else None)
+        normalised = group.observation if config.normalise_observations else None
+        self.observation_normaliser = Normaliser(normalised, self.members)
         self.state_normaliser = Normaliser(state if config.normalise_observations else None)
-        self.value_moments = RunningMoments()
+        self.value_moments = RunningMoments(members=self.members)
 
         low, high = torch.tensor(self.actions.low), torch.tensor(self.actions.high)
-        self.log_std = nn.Parameter(torch.full_like(low, math.log(config.initial_std))) if len(low) else None
+        log_std = torch.full((*self.members.axis, len(low)), math.log(config.initial_std))
+        self.log_std = nn.Parameter(log_std) if len(low) else None
         self.register_buffer("centre", low / 2 + high / 2, persistent=False)
         self.register_buffer("half_width", high / 2 - low / 2, persistent=False)
         self.autocasts = False
@@ -74,8 +83,7 @@ class PolicyNetwork(nn.Module):
         """The distribution over actions, and the (rows,) values in the critic's own, normalised, units."""
         with self.precision():
             outputs, values, *_ = self._outputs_and_values(self._for_model(inputs))
-        rows = inputs.agent.shape[0]
-        return self._distribution(outputs, mask, rows), values.float().reshape(rows)
+        return self._distribution(outputs, mask, inputs), values.float().reshape(inputs.agent.shape)
 
     def decide(
         self, inputs: Inputs, mask: Tensor | None, in_update: bool = False
@@ -89,10 +97,10 @@ class PolicyNetwork(nn.Module):
             if self.memory_size:
                 outputs, *_, memory = self._recur(inputs)
             elif self._model_has("actor"):
-                outputs = self.model.actor(inputs)
+                outputs = self._call("actor", inputs)
             else:
-                outputs, _ = self.model(inputs)
-        return self._distribution(outputs, mask, inputs.agent.shape[0]), memory
+                outputs, _ = self._call("__call__", inputs)
+        return self._distribution(outputs, mask, inputs), memory
 
     def value(self, inputs: Inputs) -> Tensor:
         """Expected discounted returns, (rows,), in the units of the reward."""
@@ -105,12 +113,19 @@ class PolicyNetwork(nn.Module):
         inputs, memory = self._for_model(inputs), None
         with self.precision():
             if self._model_has("recur_critic"):
-                values, memory = self.model.recur_critic(inputs)
+                values, memory = self._call("recur_critic", inputs)
             elif self.memory_size:
                 _, values, memory = self._outputs_and_values(inputs)
+            elif self._model_has("critic"):
+                values = self._call("critic", inputs)
             else:
-                values = self.model.critic(inputs) if self._model_has("critic") else self.model(inputs)[1]
-        return self.value_moments.restore(values.float().reshape(inputs.agent.shape)), memory
+                _, values = self._call("__call__", inputs)
+        values = values.float().reshape(inputs.agent.shape)
+        return self.value_moments.restore(values, self.member_of(inputs)), memory
+
+    def member_of(self, inputs: Inputs) -> Tensor | None:
+        """The member that owns each row, (rows,), or None if there is only one."""
+        return self.members.of(inputs.agent)
 
     def for_simulator(self, action: Action) -> GroupActions:
         """An action with any leading axes, laid out and scaled as `Simulator.step` takes it."""
@@ -124,7 +139,7 @@ class PolicyNetwork(nn.Module):
     def _outputs_and_values(self, inputs: Inputs) -> tuple[Tensor, ...]:
         """From a user's recurrent model, the memory follows them."""
         if not self.memory_size or self._model_has("recur_critic"):
-            return self.model(inputs)
+            return self._call("__call__", inputs)
         results = self._recur(inputs)
         if len(results) != 3:
             raise ValueError(
@@ -136,12 +151,13 @@ class PolicyNetwork(nn.Module):
     def _recur(self, inputs: Inputs) -> tuple[Tensor, ...]:
         if inputs.memory is None:
             raise ValueError(f"the model of {self.name!r} has memory, and was given rows without any")
+        recur = partial(self._call, "recur")
         if inputs.starts is None or self._model_has("takes_sequences"):
-            results = self.model.recur(inputs)
+            results = recur(inputs)
         elif torch.compiler.is_compiling():  # compiling the loop would write out every one of its steps
-            results = torch.compiler.disable(recur_step_by_step)(self.model, inputs)
+            results = torch.compiler.disable(recur_step_by_step)(recur, inputs)
         else:
-            results = recur_step_by_step(self.model, inputs)
+            results = recur_step_by_step(recur, inputs)
         if results[-1].shape != (len(inputs.agent), self.memory_size):
             raise ValueError(
                 f"`recur` of the model of {self.name!r} must end with memory of shape (rows, "
@@ -149,9 +165,12 @@ class PolicyNetwork(nn.Module):
             )
         return results
 
+    def _call(self, method: str, inputs: Inputs) -> Any:
+        return self.model.run(method, inputs) if self.members.axis else getattr(self.model, method)(inputs)
+
     def _model_has(self, method: str) -> bool:
         # On the class, since a layer may be called `actor` too.
-        return bool(getattr(type(self.model), method, False))
+        return bool(getattr(self._model_class, method, False))
 
     def precision(self, acting: bool = False) -> AbstractContextManager:
         """The context in which this policy's products run, and those of a critic that an algorithm keeps."""
@@ -163,12 +182,16 @@ class PolicyNetwork(nn.Module):
     def _for_model(self, inputs: Inputs) -> Inputs:
         """Normalised, and with a state for each row unless the model `takes_whole_replicas`."""
         state = None if inputs.state is None else self.state_normaliser(inputs.state)
-        if inputs.whole_replicas and not self._model_has("takes_whole_replicas"):
+        if inputs.whole_replicas and not (self.members.axis or self._model_has("takes_whole_replicas")):
             state = None if state is None else repeated(state, self.agents)
             inputs = inputs._replace(whole_replicas=False)
-        return inputs._replace(obs=self.observation_normaliser(inputs.obs), state=state)
+        return inputs._replace(
+            obs=self.observation_normaliser(inputs.obs, self.member_of(inputs)), state=state
+        )
 
-    def _distribution(self, outputs: Tensor, mask: Tensor | None, rows: int) -> ActionDistribution:
+    def _distribution(self, outputs: Tensor, mask: Tensor | None, inputs: Inputs) -> ActionDistribution:
+        rows, member = len(inputs.agent), self.member_of(inputs)
+        log_std: Tensor | None = self.log_std
         if outputs.shape != (rows, self.outputs):
             raise ValueError(
                 f"the model of {self.name!r} must give outputs of shape (rows, {self.outputs}); "
@@ -176,6 +199,8 @@ class PolicyNetwork(nn.Module):
             )
         if self.config.head == "q_values":
             return ActionValues(outputs.float(), mask, self.actions.branches)
-        if self.config.head == "squashed_gaussian" and self.log_std is not None:
-            return SquashedGaussian(outputs.float(), self.log_std)
-        return ActionDistribution(outputs.float(), mask, self.log_std, self.actions)
+        if log_std is not None and member is not None:
+            log_std = log_std.index_select(0, member)
+        if self.config.head == "squashed_gaussian" and log_std is not None:
+            return SquashedGaussian(outputs.float(), log_std)
+        return ActionDistribution(outputs.float(), mask, log_std, self.actions)

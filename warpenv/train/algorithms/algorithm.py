@@ -36,13 +36,14 @@ class AlgorithmSettings(BaseModel):
 class Algorithm(ABC):
     """Improves one group's policy from the `Experience` that each rollout fills.
 
-    Raises ValueError for a loaded policy with another `head`, and for a model that has memory, unless the
-    algorithm `learns_memory`.
+    Raises ValueError for a loaded policy with another `head`, for a model that has memory unless the
+    algorithm `learns_memory`, and for a network for each agent unless it `learns_members`.
     """
 
     Settings: ClassVar[type[AlgorithmSettings]]
     statistics: ClassVar[tuple[str, ...]]  # what `update` returns; "loss" must be among them
     learns_memory: ClassVar[bool] = False
+    learns_members: ClassVar[bool] = False  # whether it keeps apart the networks of `share_weights: false`
     head: ClassVar[Head] = "actor_critic"  # what the outputs of its policies mean
     network_defaults: ClassVar[Mapping[str, Any]] = {}  # where they differ from those of `NetworkSettings`
     unused_network_settings: ClassVar[tuple[str, ...]] = ()  # giving one of these is refused
@@ -60,6 +61,11 @@ class Algorithm(ABC):
         if self.policy.memory_size and not self.learns_memory:
             raise ValueError(
                 f"the model of {self.policy.name!r} has memory, which {type(self).__name__} cannot train"
+            )
+        if self.policy.members.count > 1 and not self.learns_members:
+            raise ValueError(
+                f"the group {self.policy.name!r} has `share_weights: false`, "
+                f"which {type(self).__name__} cannot train"
             )
 
     @classmethod

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from warpenv.policies import GroupActions
-from warpenv.sim.step import Step
+from warpenv.sim.step import RolloutStorage, Step
+from warpenv.train.collect.assessment import Assessment, Critic, assessment_of, seen_by_the_living
 from warpenv.train.collect.rows import as_rows, each_part, take
 from warpenv.train.distributions import Action, ActionDistribution
 from warpenv.train.networks import Inputs
@@ -29,6 +30,11 @@ class Decision(NamedTuple):
 
     action: Action  # (rows, ...)
     log_prob: Tensor  # (rows,)
+
+
+def new_episodes(step: Step | RolloutStorage) -> Tensor:
+    """Where an episode ends or starts, so that nothing is remembered from before: (..., envs)."""
+    return step.terminated | step.truncated | (step.episode["length"] == 0)
 
 
 class Actor:
@@ -59,8 +65,7 @@ class Actor:
     def forget_past_episodes(self, step: Step) -> None:
         """Clear the memory in the replicas where `step` ends an episode or starts one."""
         if self.memory is not None:
-            boundary = step.terminated | step.truncated | (step.episode["length"] == 0)
-            self.memory.view(self.num_envs, -1).masked_fill_(boundary[:, None], 0)
+            self.memory.view(self.num_envs, -1).masked_fill_(new_episodes(step)[:, None], 0)
 
     def choose(
         self, situation: Situation, rows: Tensor | None = None, greedy: bool = False, explore: bool = False
@@ -70,7 +75,8 @@ class Actor:
         agent, memory = self.agent, self.memory
         if rows is not None:
             obs, mask, alive, agent, memory = (take(each, rows) for each in (obs, mask, alive, agent, memory))
-        distribution, next_memory = self.network.decide(Inputs(obs, agent, None, memory), mask)
+        inputs = Inputs(obs, agent, memory=memory, whole_replicas=rows is None)
+        distribution, next_memory = self.network.decide(inputs, mask)
         if explore and self.behaviour is not None:
             distribution = self.behaviour(distribution)
         action = distribution.draw(greedy)
@@ -146,16 +152,41 @@ class Actor:
 class Policy(PolicyNetwork):
     """One group's policy: its network, and an actor of its own to play with."""
 
-    _actor: Actor | None = None
+    _followers: tuple[Actor, Critic] | None = None
 
     def play(self, step: Step, greedy: bool = False) -> GroupActions:
         """This group's actions for `Simulator.step`, (envs, agents, ...): sampled, or the likeliest.
 
-        Masks hold either way. A policy that has memory follows one batch of replicas at a time.
+        Masks hold either way. A policy that has memory follows one batch of replicas at a time, and must be
+        shown each of its steps once.
         """
-        num_envs, actor = len(step.terminated), self._actor
-        if actor is None or actor.num_envs != num_envs or actor.agent.device != self.device:
-            actor = Actor(self, num_envs)
-        if self.memory_size:
-            self._actor = actor
+        actor, critic = self._following(step)
+        critic.skip()
         return actor.play(step, greedy)
+
+    @torch.no_grad()
+    def assess(self, step: Step, greedy: bool = False, with_value: bool = True) -> Assessment:
+        """Like `play`, in whose place it is called, with the probabilities and values beside the actions.
+
+        Raises ValueError if the critic has a memory of its own, and `play` or a call without `with_value`
+        took an earlier step of the same episode.
+        """
+        actor, critic = self._following(step)
+        actor.forget_past_episodes(step)
+        value = None
+        if with_value and self.config.head == "actor_critic":
+            value = critic.values(step, new_episodes(step), actor.agent, actor.memory)
+        else:
+            critic.skip()
+        situation = actor.situation(step)._replace(obs=as_rows(seen_by_the_living(step, self.name), 2))
+        return assessment_of(self, *actor.choose(situation, greedy=greedy), value)
+
+    def _following(self, step: Step) -> tuple[Actor, Critic]:
+        """The actor and critic that hold the memory of the batch which `step` is from."""
+        num_envs, kept = len(step.terminated), self._followers
+        if kept is not None and kept[0].num_envs == num_envs and kept[0].agent.device == self.device:
+            return kept
+        followers = Actor(self, num_envs), Critic(self, num_envs)
+        if self.memory_size:
+            self._followers = followers
+        return followers

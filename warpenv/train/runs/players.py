@@ -22,7 +22,7 @@ def record_of(sim: Simulator, name: str, network: NetworkConfig, own_model: bool
     """What a checkpoint must know of a policy of the group `name`, to refuse it to another schema."""
     group = sim.groups[name]
     interface = {"observation": pack(group.observation), "actions": pack(group.actions)}
-    if network.agent_embedding:
+    if network.agent_embedding or not network.share_weights:
         interface["agents"] = group.size
     if network.central_critic:
         state = central_state(sim)
