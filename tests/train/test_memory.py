@@ -6,9 +6,10 @@ import pytest
 import torch
 from torch import nn
 
+import warpenv
 from tests.train.recall import Recall
 from tests.train.toys import trained, trainer_for, weights_of
-from warpenv.train import Inputs
+from warpenv.train import Inputs, Trainer
 from warpenv.train.memory import GRU, LSTM, MEMORIES, MinGRU
 
 EVENTFUL = Recall(length=7, max_episode_steps=5, forced_at=2, turnover=0.3, wage=0.5)
@@ -131,6 +132,78 @@ def test_a_resumed_run_has_every_memory(network):
     resumed = small_trainer(network, iterations=3, resume=whole.checkpoint())
     list(whole), list(resumed)
     assert weights_of(resumed).equal(weights_of(whole))
+
+
+class Stateful(nn.Module):
+    """Keeps its memory to itself, behind a head of zeros."""
+
+    def __init__(self, spec):
+        super().__init__()
+        self.cell, self.head, self.hidden = nn.GRUCell(2, 4), nn.Linear(4, spec.outputs + 1), None
+        nn.init.zeros_(self.head.weight)
+
+    def features(self, obs):
+        fits = self.hidden is not None and len(self.hidden) == len(obs)
+        self.hidden = self.cell(obs, self.hidden.detach() if fits else None)
+        return self.hidden
+
+    def forward(self, inputs):
+        outputs = self.head(self.features(inputs.obs))
+        return outputs[:, 1:], outputs[:, 0]
+
+
+class AlongRows(Stateful):
+    """Takes the rows for the steps of one sequence."""
+
+    def features(self, obs):
+        return self.cell(obs).cumsum(0)
+
+
+class Noisy(Stateful):
+    def features(self, obs):
+        return nn.functional.dropout(self.cell(obs))
+
+
+class Denying(Stateful):
+    memory_size = 0
+
+
+@pytest.mark.parametrize("model", [Stateful, AlongRows])
+def test_memory_that_a_model_hides_is_refused(device, model):
+    with pytest.raises(ValueError, match=r"'pair' seems to have memory.*`recur\(inputs\)`"):
+        trainer_for(Recall(), device, models={"pair": model})
+
+
+@pytest.mark.parametrize("model", [Noisy, Denying])
+def test_a_model_without_memory_is_let_be(device, model):
+    assert not trainer_for(Recall(), device, models={"pair": model}).policies["pair"].model.head.weight.any()
+
+
+def test_a_recurrent_model_that_does_not_fit_is_named():
+    class NoValues(OwnGRU):
+        def recur(self, inputs):
+            return super().recur(inputs)[::2]
+
+    class Narrow(OwnGRU):
+        def recur(self, inputs):
+            return *super().recur(inputs)[:2], inputs.memory[:, :1]
+
+    for model, message in (NoValues, "the outputs, the values and"), (Narrow, r"shape \(rows, 16\)"):
+        with pytest.raises(ValueError, match=f"`recur` of the model of 'pair' must .*{message}"):
+            trainer_for(Recall(), models={"pair": model}).iterate()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"memory": "rnn"}, "memory='rnn'"),
+        ({"memory_width": 8}, "memory_width would have no effect: the group 'pair' has `memory: none`"),
+        ({"memory": "gru", "minibatches": 3}, "8 sequences of 'pair' cannot make 3 minibatches"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused_by_name(settings, message):
+    with pytest.raises(ValueError, match=message):
+        Trainer(warpenv.make(Recall(), 4, "cpu"), settings)
 
 
 def recalled(device="cpu", **options):

@@ -1,6 +1,7 @@
 """The network of one group's policy: normalisers, a model, and the distribution over its actions."""
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from warpenv.train.layers import Dense
 from warpenv.train.members import ONE_MEMBER, Members
 from warpenv.train.networks import ActorCritic, Inputs, ModelFactory, ModelSpec, NetworkConfig
 from warpenv.train.normalisers import Normaliser, RunningMoments
-from warpenv.train.own_models import recur_step_by_step
+from warpenv.train.own_models import hides_memory, recur_step_by_step
 
 
 class PolicyNetwork(nn.Module):
@@ -51,6 +52,7 @@ class PolicyNetwork(nn.Module):
         self.model: Any = AgentModels(build, self.members) if self.members.axis else build()
         built: Any = self.model.module if self.members.axis else self.model
         self._model_class = type(built)
+        self._denies_memory = getattr(built, "memory_size", None) == 0
         self.memory_size: int = built.memory_size if self._model_has("recur") else 0
         self.critic_memory_size: int = built.critic_memory_size if self._model_has("recur_critic") else 0
 
@@ -135,6 +137,24 @@ class PolicyNetwork(nn.Module):
         if "continuous" in action:
             parts["continuous"] = torch.addcmul(self.centre, action["continuous"], self.half_width)
         return parts if len(parts) > 1 else next(iter(parts.values()))
+
+    def refuse_hidden_memory(self, inputs_at: Callable[[Tensor], Inputs], rows: Tensor) -> None:
+        """Raise ValueError if a user's model remembers without saying so, when it is tried on these rows."""
+        if self.memory_size or self._denies_memory:
+            return
+        method = "actor" if self._model_class.forward is nn.Module.forward else "__call__"
+
+        def call(rows: Tensor) -> list[Tensor]:
+            results = self._call(method, self._for_model(inputs_at(rows)))
+            results = results if isinstance(results, tuple | list) else [results]
+            return [each for each in results if isinstance(each, Tensor) and each.shape[:1] == rows.shape]
+
+        if hides_memory(self.model, call, rows):
+            raise ValueError(
+                f"the model of {self.name!r} seems to have memory: a row's results depend on earlier calls "
+                "or on other rows, and it would be trained on shuffled rows. Give it a `memory_size` and a "
+                "method `recur(inputs)`, or `memory_size = 0` if it has no memory"
+            )
 
     def _outputs_and_values(self, inputs: Inputs) -> tuple[Tensor, ...]:
         """From a user's recurrent model, the memory follows them."""

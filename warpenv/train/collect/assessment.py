@@ -49,13 +49,15 @@ def assessment_of(
 def seen_by_the_living(step: Step, name: str) -> Any:
     """A group's observations, with zeros for the dead as in training. Theirs may hold anything."""
     alive = step.alive[name]
-    return each_part(
-        step.obs[name], lambda obs: obs.where(alive.view(*alive.shape, *[1] * (obs.ndim - 2)), 0)
-    )
+
+    def blanked(obs: Tensor) -> Tensor:
+        return obs.where(alive.view(*alive.shape, *[1] * (obs.ndim - 2)), 0)
+
+    return each_part(step.obs[name], blanked)
 
 
 class Critic:
-    """Gives the values of a batch of `num_envs` replicas, step after step, and keeps the critic's own memory."""
+    """Gives the values of `num_envs` replicas, step after step, and keeps the critic's own memory."""
 
     def __init__(self, network: PolicyNetwork, num_envs: int) -> None:
         self.network = network
@@ -63,7 +65,7 @@ class Critic:
         self.missed_steps = torch.zeros(num_envs, dtype=torch.bool, device=network.device)
 
     def skip(self) -> None:
-        """Note that a step is played without the critic, whose memory is then wrong until the episode ends."""
+        """Note a step that is played without the critic, whose memory is wrong until the episode ends."""
         self.missed_steps.fill_(self.network.critic_memory_size > 0)
 
     def values(self, step: Step, new_episode: Tensor, agent: Tensor, actor_memory: Tensor | None) -> Tensor:

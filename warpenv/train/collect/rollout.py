@@ -19,7 +19,7 @@ class Rollout:
     """Steps the simulator `length` times. Time t + 1 of `storage` holds the outcome of step t.
 
     The groups in `players` are played by those functions. Each other group is played by its actor, and
-    its `experience` is kept.
+    its `experience` is kept. Raises ValueError if a user's model among those hides memory.
     """
 
     def __init__(
@@ -37,6 +37,14 @@ class Rollout:
         networks = {name: actor.network for name, actor in actors.items()}
         self.guard = FiniteGuard(sim, self.storage, networks, trained)
         self._totals = execution.compiled(self._episode_totals)
+        for experience in self.experience.values():
+            if experience.policy.own_model:
+                self._refuse_hidden_memory(experience)
+
+    def _refuse_hidden_memory(self, experience: Experience) -> None:
+        self.sim.observe(out=self.storage.out[0])
+        first_rows = torch.arange(experience.alive[0].numel(), device=self.sim.device)
+        experience.policy.refuse_hidden_memory(experience.inputs, first_rows)
 
     @torch.no_grad()
     def collect(self) -> Tensor:

@@ -59,6 +59,8 @@ def _why_unused(key: str, config: GroupConfig, policy: Policy | None, group: Gro
         return f"takes its network from {config.load}, where it is {getattr(policy.config, key)}"
     if key == "memory_width" and config.memory == "none":
         return "has `memory: none`"
+    if key == "agent_embedding" and not config.share_weights:
+        return "has `share_weights: false`, so each network serves one agent"
     if key == "initial_std" and not group.actions.num_continuous:
         return "has no continuous action"
     return None
