@@ -1,13 +1,18 @@
 """Every call into the private parts of torch and pycuda, each of which a release of theirs may remove.
 
 A private call is used only where there is no public one, or where that costs a good part of a small step.
-Each has a stand-in for where it is absent.
+Each has a stand-in for where it is absent, apart from dispatch modes and operators' schemas, which torch's
+manual on extending it uses too.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_TENSOR_OPTIONS = {"dtype", "layout", "device", "pin_memory"}  # which an `out` tensor stands for
 
 
 def _public_current_stream(device_index: int) -> int:
@@ -57,3 +62,43 @@ def allow_compiled_variants(count: int) -> None:
     limits = getattr(getattr(torch, "_dynamo", None), "config", None)
     if limits is not None and hasattr(limits, "recompile_limit"):
         limits.recompile_limit = max(limits.recompile_limit, count)
+
+
+class OperatorWatcher(TorchDispatchMode):
+    """A `with` block in which every operator, of backward passes too, goes through `__torch_dispatch__`."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # shielding the watcher from the compiler would import that, which takes a second
+
+
+def writes_arguments(operator: Any) -> bool:
+    """Whether one of `torch.ops.aten`'s operators writes into a tensor that it is given."""
+    return operator._schema.is_mutable
+
+
+def writing_variant(
+    operator: Any, kwargs: Mapping[str, Any], outs: Sequence[torch.Tensor]
+) -> Callable[..., object] | None:
+    """A function of the operator's positional arguments that puts its results into `outs`, if it has one."""
+    for variant, out_names, other_names in _writing_variants(operator):
+        if len(out_names) == len(outs):
+            kept = {name: value for name, value in kwargs.items() if name in other_names}
+            return functools.partial(variant.op, **kept, **dict(zip(out_names, outs, strict=True)))
+    return None
+
+
+@functools.cache
+def _writing_variants(operator: Any) -> list[tuple[Any, list[str], list[str]]]:
+    def inputs(overload: Any) -> list[tuple[str, str]]:
+        arguments = [each for each in overload._schema.arguments if not each.is_out]
+        return [(each.name, str(each.type)) for each in arguments if each.name not in _TENSOR_OPTIONS]
+
+    found = []
+    for name in operator.overloadpacket.overloads():
+        variant = getattr(operator.overloadpacket, name)
+        arguments = variant._schema.arguments
+        outs = [each.name for each in arguments if each.is_out and str(each.type) == "Tensor"]
+        if outs and inputs(variant) == inputs(operator):
+            found.append((variant, outs, [each.name for each in arguments if not each.is_out]))
+    return found

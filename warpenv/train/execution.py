@@ -1,4 +1,4 @@
-"""How the trainer's functions are run on a device: precision, compilation and CUDA graphs."""
+"""How the trainer's functions are run on a device: precision, compilation and graphs."""
 
 import gc
 from collections import Counter
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from warpenv.runtime import private
 from warpenv.train import distributed
+from warpenv.train.cpu_graphs import CpuGraphedFunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = Sequence[Tensor | None]
@@ -30,6 +31,7 @@ class SpeedConfig(BaseModel):
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 where it pays
     cuda_graphs: bool = True
+    cpu_graphs: bool = True
     compile: bool | Literal["auto", "autotune"] = "auto"  # auto: in long runs
     pad_layers: bool = True  # pad bfloat16 products on a GPU to multiples of 8
     fused_adam: bool = True
@@ -46,6 +48,9 @@ class Execution:
         self.graphs = on_gpu and speed.cuda_graphs
         long_run = agent_steps >= COMPILE_PAYS_FROM[device.type]
         self.compile = long_run if speed.compile == "auto" else speed.compile
+        # A replay would not wait for the other processes' gradients.
+        alone = distributed.world_size() == 1
+        self.cpu_graphs = speed.cpu_graphs and device.type == "cpu" and alone and not self.compile
         if speed.precision != "auto":
             self.bfloat16 = speed.precision == "bfloat16"
         elif on_gpu:
@@ -77,6 +82,10 @@ class Execution:
         graphed = GraphedFunction(function, self.device)
         self._graphed.add(graphed)
         return graphed
+
+    def cpu_graphed(self, function: Function) -> Function:
+        """`function` as a `CpuGraphedFunction`, where there can be one. It suits frequent calls."""
+        return cast(Function, CpuGraphedFunction(function)) if self.cpu_graphs else function
 
     def padded(self, rows: Tensor, at_least: int, padding_row: int) -> Tensor:
         """Lengthen `rows` to `at_least` times a power of two, where each size is captured or compiled.

@@ -109,8 +109,9 @@ class PPO(Algorithm):
         self.may_skip = execution.speed.skip_forced and experience.may_be_forced and not self.sequences
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_learn = execution.graphed(self.learn)
+        self.graphed_descend = execution.cpu_graphed(self.descend)
         self.compiled_training_masks = execution.compiled(self.training_masks)
-        self.compiled_value = execution.compiled(self.value, varying_rows=self.may_skip)
+        self.compiled_value = execution.cpu_graphed(execution.compiled(self.value, self.may_skip))
         self.compiled_td_errors = execution.compiled(self.td_errors)
         self.compiled_training_table = execution.compiled(self.training_table)
         self.compiled_loss = execution.compiled(self.loss, varying_rows=self.may_skip)
@@ -140,9 +141,9 @@ class PPO(Algorithm):
         loss_statistics, grad_norms = [], []
         for _ in range(self.settings.epochs):
             for minibatch in self.sequences.epoch() if self.sequences else self.sampler.epoch(rows):
-                loss, statistics = self.compiled_loss(minibatch, table)
-                grad_norms.append(self.optimiser.step(loss))
+                statistics, grad_norm = self.graphed_descend(minibatch, table)
                 loss_statistics.append(statistics)
+                grad_norms.append(grad_norm)
         policy.model.eval()
 
         # Only now, so that the update saw the observations just as the rollout did.
@@ -153,6 +154,11 @@ class PPO(Algorithm):
                 policy.state_normaliser.update(self.experience.states(shown[few]), shown_counts[few])
         mean_grad_norm = torch.stack(grad_norms).mean(0, keepdim=True)
         return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics])
+
+    def descend(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+        """Take one step down a minibatch's loss. Returns its `LossStatistics` and the gradient's norm."""
+        loss, statistics = self.compiled_loss(rows, table)
+        return statistics, self.optimiser.step(loss)
 
     def advantages(self, rows: Tensor, truncated_rows: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
         """The advantages, A(t) = δ(t) + γ λ A(t + 1), and the λ-returns. They are right at `rows`."""

@@ -85,7 +85,7 @@ class Experience:
         # On a GPU, finding the rows that have a choice would wait for the device at every step.
         may_skip = execution.speed.skip_forced and self.may_be_forced and actor.memory is None
         self._skips_forced = may_skip and execution.device.type == "cpu"
-        self._record = execution.compiled(actor.record)
+        self._record = execution.cpu_graphed(execution.compiled(actor.record))
 
     def act(self, t: int) -> GroupActions:
         """Draw and record the actions of step `t`, and return them for the simulator."""

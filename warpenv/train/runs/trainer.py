@@ -37,6 +37,7 @@ from warpenv.train.selfplay import SelfPlay
 
 ConfigLike = TrainConfig | Mapping[str, Any] | str | os.PathLike[str] | None
 
+BUILT_IN_CODE = ("warpenv.", "torch.")
 MIN_EPISODES = 100  # returns are averaged over the latest episodes: this many, or one for each replica
 
 
@@ -102,6 +103,8 @@ class Trainer:
                 self._cast(name, models.get(name), resumed)
             if len(self.players) == len(sim.groups):
                 raise ValueError("no group is left to train")
+            # A replay would freeze whatever a user's Python decides anew at each call.
+            self.execution.cpu_graphs &= all(map(self._is_built_in, self.policies))
             self.rollout = Rollout(sim, self.config.rollout_length, self.actors, self.players, self.execution)
             self.learners = {name: self._learner(name) for name in self.rollout.experience}
         if resumed is None:  # the first release stored such settings, and its runs must go on
@@ -140,6 +143,13 @@ class Trainer:
         if config.mode == "frozen":
             self.players[name] = self.actors[name].play
 
+    def _is_built_in(self, name: str) -> bool:
+        """Whether the group's algorithm, and every module of its policy, is torch's or ours."""
+        algorithm = algorithm_named(self.config.for_group(name).algorithm)
+        policy = self.policies[name]
+        classes = [algorithm, *map(type, policy.modules())]
+        return not policy.own_model and all(each.__module__.startswith(BUILT_IN_CODE) for each in classes)
+
     def _learner(self, name: str) -> Algorithm:
         config = self.config.for_group(name)
         return algorithm_named(config.algorithm)(
@@ -154,7 +164,7 @@ class Trainer:
             prefix = f"policies[{name!r}]"
             if name in self.learners or self.execution.graphs:
                 tensors.update(policy.named_parameters(prefix))
-            if self.execution.graphs:
+            if self.execution.graphs or (name in self.learners and self.execution.cpu_graphs):
                 tensors.update(policy.named_buffers(prefix))
         return tensors
 
