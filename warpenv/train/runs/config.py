@@ -1,6 +1,7 @@
 """The settings of a training run: the `train:` section of a run file."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,12 +16,13 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from warpenv.errors import describe_invalid
 from warpenv.train.algorithms import ALGORITHMS, AlgorithmSettings, algorithm_named
 from warpenv.train.algorithms.algorithm import Schedule
 from warpenv.train.execution import SpeedConfig
-from warpenv.train.networks import NetworkConfig
+from warpenv.train.networks import NetworkConfig, NetworkSettings
 from warpenv.train.selfplay import SelfPlayConfig
 
 DEFAULT_ALGORITHM = "ppo"
@@ -29,13 +31,38 @@ DEFAULT_ALGORITHM = "ppo"
 AS_STORED = {"as_stored": True}
 
 
-def setting_names(algorithm: object) -> set[str]:
-    """The names of an algorithm's own settings. An unknown algorithm has none."""
-    known = isinstance(algorithm, str) and algorithm in ALGORITHMS
-    return set(algorithm_named(algorithm).Settings.model_fields) if known else set()
+def defaults_of(algorithm: object) -> dict[str, Any]:
+    """The settings that an algorithm acts on, the network's and its own, with their defaults."""
+    defaults = {name: field.default for name, field in NetworkSettings.model_fields.items()}
+    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
+        return defaults
+    known = ALGORITHMS[algorithm]
+    defaults |= known.network_defaults
+    defaults |= {name: field.default for name, field in known.Settings.model_fields.items()}
+    return {name: value for name, value in defaults.items() if name not in known.unused_network_settings}
 
 
-class GroupConfig(NetworkConfig):
+def without_lacking(
+    settings: Mapping[str, Any], old_algorithm: object, new_algorithm: object
+) -> dict[str, Any]:
+    """The settings, less those of the old algorithm that the new one lacks."""
+    lacking = defaults_of(old_algorithm).keys() - defaults_of(new_algorithm).keys()
+    return {key: value for key, value in settings.items() if key not in lacking}
+
+
+def carried_over(settings: Mapping[str, Any], old_algorithm: object, new_algorithm: object) -> dict[str, Any]:
+    """The settings that hold under another algorithm: not those it lacks, nor the old one's defaults."""
+    if old_algorithm == new_algorithm:
+        return dict(settings)
+    kept = without_lacking(settings, old_algorithm, new_algorithm)
+    as_json = partial(to_jsonable_python, serialize_unknown=True)
+    for key, default in defaults_of(old_algorithm).items():
+        if key in kept and as_json(kept[key]) == as_json(default):
+            del kept[key]
+    return kept
+
+
+class GroupConfig(NetworkSettings):
     """How one group is played, and how it learns.
 
     Any key that is not a field here is a setting of the `algorithm`. Those are checked by its own `Settings`,
@@ -60,7 +87,7 @@ class GroupConfig(NetworkConfig):
         others = {key: value for key, value in given.items() if key not in own}
         try:
             algorithm = algorithm_named(own.get("algorithm", DEFAULT_ALGORITHM))
-            return own | dict(algorithm.Settings.model_validate(others))
+            return {**algorithm.network_defaults, **own} | dict(algorithm.Settings.model_validate(others))
         except ValueError:
             if info.context == AS_STORED:
                 return given
@@ -74,6 +101,14 @@ class GroupConfig(NetworkConfig):
             raise ValueError(f"`load` needs `mode: train` or `mode: frozen`, not `mode: {self.mode}`")
         return self
 
+    @model_validator(mode="after")
+    def _check_network_fits_algorithm(self) -> Self:
+        used = defaults_of(self.algorithm)
+        for name, field in NetworkSettings.model_fields.items():
+            if name not in used and getattr(self, name) != field.default:
+                raise ValueError(f"the setting {name} does not apply to `algorithm: {self.algorithm}`")
+        return self
+
     @property
     def has_network(self) -> bool:
         """Whether the group is played by a policy of its own, learning or frozen."""
@@ -81,8 +116,11 @@ class GroupConfig(NetworkConfig):
 
     @property
     def network(self) -> NetworkConfig:
-        """The settings that the group's policy is built from."""
-        return NetworkConfig(**self.model_dump(include=set(NetworkConfig.model_fields)))
+        """What the group's policy is built from. If the group learns, its algorithm has a say."""
+        config = NetworkConfig(**self.model_dump(include=set(NetworkSettings.model_fields)))
+        if self.mode != "train":
+            return config
+        return algorithm_named(self.algorithm).network(config, self.algorithm_settings)
 
     @property
     def algorithm_settings(self) -> AlgorithmSettings:
@@ -133,8 +171,8 @@ class TrainConfig(GroupConfig):
 
     def _settings_of(self, name: str) -> dict[str, Any]:
         changes = self.groups.get(name, {})
-        inherited = {*GroupConfig.model_fields, *setting_names(changes.get("algorithm", self.algorithm))}
-        return self.model_dump(include=inherited) | changes
+        inherited = self.model_dump(include={*GroupConfig.model_fields, *defaults_of(self.algorithm)})
+        return carried_over(inherited, self.algorithm, changes.get("algorithm", self.algorithm)) | changes
 
     def named_code(self) -> list[str]:
         """The models and scripts that these settings would import."""

@@ -11,7 +11,7 @@ from warpenv.declare.environment import Environment
 from warpenv.files import CONFIGS
 from warpenv.train.runs import locations
 from warpenv.train.runs.checkpoint import Checkpoint, Header
-from warpenv.train.runs.config import DEFAULT_ALGORITHM, TrainConfig, setting_names
+from warpenv.train.runs.config import DEFAULT_ALGORITHM, TrainConfig, carried_over, without_lacking
 
 DEFAULT_NUM_ENVS = 64
 
@@ -51,26 +51,19 @@ def changed(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
 def changed_config(base: Mapping[str, Any], changes: Mapping[str, Any]) -> TrainConfig:
     """The `train:` section `base` with these changes. Raises ValueError for a wrong setting.
 
-    Where the changes pick another algorithm, the settings in `base` that it lacks are left behind.
+    Where the changes pick another algorithm, only the settings in `base` that are `carried_over` stay.
     """
     merged = changed(base, changes)
     old_default, new_default = (each.get("algorithm", DEFAULT_ALGORITHM) for each in (base, merged))
-    kept = _without_lacking(base, old_default, new_default)
+    kept = carried_over(base, old_default, new_default)
     old_groups, new_groups = base.get("groups"), merged.get("groups")
     if isinstance(old_groups, Mapping) and isinstance(new_groups, Mapping):  # else the check says why not
         kept["groups"] = dict(old_groups)
         for name, group in old_groups.items():
             if isinstance(group, Mapping) and isinstance(new_groups[name], Mapping):
                 old, new = group.get("algorithm", old_default), new_groups[name].get("algorithm", new_default)
-                kept["groups"][name] = _without_lacking(group, old, new)
+                kept["groups"][name] = without_lacking(group, old, new)
     return TrainConfig.checked(changed(kept, changes))
-
-
-def _without_lacking(
-    settings: Mapping[str, Any], old_algorithm: object, new_algorithm: object
-) -> dict[str, Any]:
-    lacking = setting_names(old_algorithm) - setting_names(new_algorithm)
-    return {key: value for key, value in settings.items() if key not in lacking}
 
 
 def read_run_file(path: str) -> dict[str, Any]:
