@@ -8,7 +8,7 @@ from warpenv.sim.simulator import Simulator
 from warpenv.train.algorithms import algorithm_named
 from warpenv.train.collect.actor import Policy
 from warpenv.train.networks import NetworkConfig
-from warpenv.train.runs.config import GroupConfig, TrainConfig
+from warpenv.train.runs.config import GroupConfig, TrainConfig, defaults_of
 from warpenv.train.runs.plan import changed
 
 
@@ -42,7 +42,7 @@ def _why_unused(key: str, config: GroupConfig, policy: Policy | None, group: Gro
     """What keeps one group from acting on its setting `key`, if anything does. A default asks for nothing."""
     of_algorithm = algorithm_named(config.algorithm).Settings.model_fields
     field = (GroupConfig.model_fields | of_algorithm).get(key)
-    if field is None or getattr(config, key) == field.default:
+    if field is None or getattr(config, key) == defaults_of(config.algorithm).get(key, field.default):
         return None
     in_another_mode = f"has `mode: {config.mode}`"
     if key == "action" and config.mode != "constant":
