@@ -4,7 +4,7 @@ A step is forced when the mask leaves one choice on each branch. It has no polic
 leaves it out, and its reward and discount go to the decision before it.
 
 A policy with memory is trained on whole sequences, forced steps included, from the memory that it had when
-the rollout began.
+the rollout began. With several members, the loss is the sum of what each would have alone.
 """
 
 import math
@@ -24,7 +24,7 @@ from warpenv.train.execution import Execution
 from warpenv.train.networks import Inputs
 from warpenv.train.normalisers import VARIANCE_FLOOR, mean_and_variance
 
-NORMALISER_ROWS = 4096  # of a rollout, drawn at random, that the normalisers learn from
+NORMALISER_ROWS = 4096  # of a rollout, drawn at random, that each member's normalisers learn from
 MIN_PADDED_ROWS = 1024  # of a minibatch: a GPU is no quicker on fewer
 
 
@@ -50,12 +50,12 @@ class Sample(NamedTuple):
     old_log_prob: Tensor
     advantage: Tensor
     value_target: Tensor
-    actor_weight: Tensor  # 0 where the actor is not trained; it sums to 1 over the rollout
+    actor_weight: Tensor  # 0 where the actor is not trained; it sums to 1 over each member's rows
     critic_weight: Tensor  # the same for the critic
 
 
 class LossStatistics(NamedTuple):
-    """Of one minibatch. An update reports their means."""
+    """Of one minibatch. An update reports their means, over the minibatches and the members."""
 
     loss: Tensor
     policy_loss: Tensor
@@ -82,17 +82,18 @@ class PPO(Algorithm):
     Settings = PPOSettings
     settings: PPOSettings
     statistics = (*LossStatistics._fields, "grad_norm", *RolloutStatistics._fields)
-    learns_memory = True
+    learns_memory = learns_members = True
 
     def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
         super().__init__(experience, settings, execution)
-        minibatches, whole_replicas = settings.minibatches, self.policy.config.central_critic
+        minibatches, self.members = settings.minibatches, self.policy.members
+        whole_replicas = self.policy.config.central_critic or self.members.count > 1
         self.sampler = RowSampler(experience, minibatches, execution.speed.shuffle_block, whole_replicas)
         self.sequences = None
         if self.policy.memory_size:
             self.sequences = SequenceSampler(experience, minibatches, whole_replicas)
         self.optimiser = FlatAdam(
-            self.policy.parameters(), settings.max_grad_norm, execution.speed.fused_adam
+            self.policy.parameters(), settings.max_grad_norm, execution.speed.fused_adam, self.members.count
         )
         self.entropy_weight = self.optimiser.weights.new_zeros(())
 
@@ -129,10 +130,11 @@ class PPO(Algorithm):
         with torch.no_grad():
             trains_actor, trains_critic = self.compiled_training_masks()
             advantages, returns = self.advantages(rows, truncated_rows, trains_actor)
-            shown = rows[torch.randint(len(rows), (min(len(rows), NORMALISER_ROWS),), device=rows.device)]
-            shown_counts = trains_critic.view(-1)[shown]
+            draws = min(len(rows), NORMALISER_ROWS * self.members.count)
+            shown = rows[torch.randint(len(rows), (draws,), device=rows.device)]
+            shown_counts, shown_member = trains_critic.view(-1)[shown], self.members.of(shown)
             if policy.config.normalise_values:
-                policy.value_moments.update(returns.view(-1)[shown], shown_counts)
+                policy.value_moments.update(returns.view(-1)[shown], shown_counts, shown_member)
             table, rollout_statistics = self.compiled_training_table(
                 advantages, returns, trains_actor, trains_critic
             )
@@ -148,9 +150,11 @@ class PPO(Algorithm):
 
         # Only now, so that the update saw the observations just as the rollout did.
         if policy.config.normalise_observations:
-            policy.observation_normaliser.update(self.experience.observations(shown), shown_counts)
+            policy.observation_normaliser.update(
+                self.experience.observations(shown), shown_counts, shown_member
+            )
             if policy.config.central_critic:
-                few = slice(None, None, policy.agents)  # a state is about as large as all the observations
+                few = slice(math.ceil(NORMALISER_ROWS / policy.agents))  # a state may hold every observation
                 policy.state_normaliser.update(self.experience.states(shown[few]), shown_counts[few])
         mean_grad_norm = torch.stack(grad_norms).mean(0, keepdim=True)
         return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics])
@@ -231,22 +235,27 @@ class PPO(Algorithm):
         self, advantages: Tensor, returns: Tensor, trains_actor: Tensor, trains_critic: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each row's `Sample`, as a table that one gather reads, and the `RolloutStatistics`, stacked."""
-        decisions = trains_actor.sum()
-        actor_weight = trains_actor / decisions.clamp(min=1)
-        critic_weight = trains_critic / trains_critic.sum().clamp(min=1)
+        # These are (turns, members, run), so that each member's sums are over its own rows.
+        log_prob, advantages, returns, trains_actor, trains_critic = map(
+            self.members.by_turn, (self.experience.log_prob, advantages, returns, trains_actor, trains_critic)
+        )
+        own_rows = (0, 2)
+        actor_weight = trains_actor / trains_actor.sum(own_rows, keepdim=True).clamp(min=1)
+        critic_weight = trains_critic / trains_critic.sum(own_rows, keepdim=True).clamp(min=1)
         advantages = torch.where(trains_critic, advantages, 0)
         returns = torch.where(trains_critic, returns, 0)
 
-        _, unexplained = mean_and_variance(advantages, critic_weight)
-        _, return_variance = mean_and_variance(returns, critic_weight)
-        explained_variance = 1 - unexplained / (return_variance + VARIANCE_FLOOR)
+        _, unexplained = mean_and_variance(advantages, critic_weight, own_rows)
+        _, return_variance = mean_and_variance(returns, critic_weight, own_rows)
+        explained_variance = (1 - unexplained / (return_variance + VARIANCE_FLOOR)).mean()
 
         if self.settings.normalise_advantages:
-            mean, variance = mean_and_variance(advantages, actor_weight)
+            mean, variance = mean_and_variance(advantages, actor_weight, own_rows)
             advantages = (advantages - mean) * (variance + VARIANCE_FLOOR).rsqrt()
-        value_targets = self.policy.value_moments(returns)
-        samples = Sample(self.experience.log_prob, advantages, value_targets, actor_weight, critic_weight)
-        statistics = RolloutStatistics(explained_variance, decision_share=decisions / self.sampler.size)
+        member = torch.arange(self.members.count, device=returns.device)[:, None]
+        value_targets = self.policy.value_moments(returns, member)
+        samples = Sample(log_prob, advantages, value_targets, actor_weight, critic_weight)
+        statistics = RolloutStatistics(explained_variance, trains_actor.sum() / self.sampler.size)
         return torch.stack([*samples], -1).flatten(0, 2), torch.stack([*statistics])
 
     def loss(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
@@ -279,7 +288,7 @@ class PPO(Algorithm):
             kl = (actor_weight * (ratio - 1 - log_ratio)).sum()  # an estimate that is never negative
             clip_fraction = (actor_weight * (ratio != clipped_ratio)).sum()
             statistics = LossStatistics(loss, policy_loss, value_loss, entropy, kl, clip_fraction)
-            return loss, torch.stack([*statistics])
+            return loss, torch.stack([*statistics]) / self.members.count
 
     def training_masks(self) -> tuple[Tensor, Tensor]:
         """Where the actor is trained, and where the critic is. Neither is at the last time."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from warpenv.policies import GroupActions, Player
 from warpenv.sim.step import RolloutStorage
 from warpenv.train.central import joined_observations
-from warpenv.train.collect.actor import Actor, Decision
+from warpenv.train.collect.actor import Actor, Decision, new_episodes
 from warpenv.train.collect.rows import as_rows, take
 from warpenv.train.distributions import Action
 from warpenv.train.execution import Execution
@@ -84,6 +84,7 @@ class Experience:
 
         # On a GPU, finding the rows that have a choice would wait for the device at every step.
         may_skip = execution.speed.skip_forced and self.may_be_forced and actor.memory is None
+        may_skip &= self.policy.members.count == 1  # members take whole replicas
         self._skips_forced = may_skip and execution.device.type == "cpu"
         self._record = execution.cpu_graphed(execution.compiled(actor.record))
 
@@ -130,10 +131,8 @@ class Experience:
 
     def starts(self) -> Tensor:
         """Where memory is zero, since an episode starts or the agent was dead: (steps + 1, envs, agents)."""
-        storage = self.storage
-        new_episode = storage.terminated | storage.truncated | (storage.episode["length"] == 0)
         was_dead = torch.cat([torch.zeros_like(self.alive[:1]), ~self.alive[:-1]])
-        return new_episode[..., None] | was_dead
+        return new_episodes(self.storage)[..., None] | was_dead
 
     def inputs(self, rows: Tensor, final: bool = False, whole_replicas: bool = False) -> Inputs:
         """The model's inputs at `rows`; with `final`, those that the episodes ending there left.

@@ -106,7 +106,7 @@ class FiniteGuard:
 def _zero_where(obs: Any, where: Tensor) -> None:
     rows = where.reshape(-1)
     for part in tensors_of(as_rows(obs, where.ndim)):
-        if part.is_cuda:  # a CUDA graph cannot list the rows
+        if not part.is_cpu:  # a CUDA graph cannot list the rows
             part.masked_fill_(rows.view(-1, *[1] * (part.ndim - 1)), 0)
         else:
             part.index_fill_(0, rows.nonzero().squeeze(1), 0)
