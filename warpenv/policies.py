@@ -1,7 +1,7 @@
 """Policies that need no training, for any environment."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,10 +40,31 @@ def constant_policy(sim: Simulator, actions: float | Mapping[str, float]) -> Pol
     group, or a value that is not one of a group's choices.
     """
     values = actions if isinstance(actions, Mapping) else dict.fromkeys(sim.groups, actions)
-    if unknown := [name for name in values if name not in sim.groups]:
-        raise ValueError(f"no group is named {unknown[0]!r}; the groups are {', '.join(sim.groups)}")
+    _require_groups(sim, values)
     players = {name: constant_player(sim, name, values.get(name, 0)) for name in sim.groups}
     return lambda step: {name: play(step) for name, play in players.items()}
+
+
+def with_groups_played_by(policy: FixedPolicy, others: Mapping[str, FixedPolicy]) -> FixedPolicy:
+    """`policy`, except that each group in `others` plays as that policy would play it.
+
+    Building it raises ValueError for an unknown group.
+    """
+    settings = dict(policy.settings)
+    for other in others.values():
+        settings |= other.settings
+
+    def build(sim: Simulator) -> PolicyFunction:
+        _require_groups(sim, others)
+        play, replacements = policy.build(sim), {name: other.build(sim) for name, other in others.items()}
+        return lambda step: play(step) | {name: each(step)[name] for name, each in replacements.items()}
+
+    return FixedPolicy(build, settings) if others else policy
+
+
+def _require_groups(sim: Simulator, names: Iterable[str]) -> None:
+    if unknown := [name for name in names if name not in sim.groups]:
+        raise ValueError(f"no group is named {unknown[0]!r}; the groups are {', '.join(sim.groups)}")
 
 
 def find_policy(env: Environment, name: str, data: Path | None = None) -> FixedPolicy:

@@ -24,6 +24,13 @@ from warpenv.cli import _options
     help="random (the default), constant:VALUE, constant:GROUP=VALUE,… or the environment's. Repeatable.",
 )
 @click.option(
+    "--play",
+    "played",
+    multiple=True,
+    metavar="GROUP=POLICY",
+    help="Have a fixed policy play this group, under every policy that is compared. Repeatable.",
+)
+@click.option(
     "--data",
     type=click.Path(exists=True, path_type=Path),
     help="Reference data for the environment's policies and report.",
@@ -31,7 +38,7 @@ from warpenv.cli import _options
 @click.option(
     "--num-envs", type=click.IntRange(min=1), default=64, show_default=True, help="Episodes a policy."
 )
-@click.option("--record", multiple=True, metavar="FIELD", help="Save this field at every step. Repeatable.")
+@click.option("--record", multiple=True, metavar="FIELD", help="A field, or action, to save. Repeatable.")
 @click.option("--replica", "replicas", multiple=True, type=int, help="One to record; by default 0.")
 @click.option(
     "--out",
@@ -50,6 +57,7 @@ from warpenv.cli import _options
 def command(
     target: str,
     policy_names: tuple[str, ...],
+    played: tuple[str, ...],
     data: Path | None,
     num_envs: int,
     record: tuple[str, ...],
@@ -70,7 +78,7 @@ def command(
     from tqdm import tqdm
 
     from warpenv.evaluation import evaluate, report_files_of
-    from warpenv.policies import find_policy
+    from warpenv.policies import find_policy, with_groups_played_by
     from warpenv.recording import chosen_replicas
     from warpenv.registry import make, resolve
     from warpenv.report import JSON, cell, require_room
@@ -94,6 +102,9 @@ def command(
     else:
         env, policy_names = resolve(target, **settings), policy_names or ("random",)
     policies |= {name: find_policy(env, name, data) for name in policy_names}
+    opponents = _policies_by_group(played)
+    fixed = {group: find_policy(env, name, data) for group, name in opponents.items()}
+    policies = {name: with_groups_played_by(policy, fixed) for name, policy in policies.items()}
     replicas = chosen_replicas(replicas or (0,), num_envs)
     recordings = _recording_names(policies) if record else {}
     if out is not None:
@@ -110,8 +121,8 @@ def command(
             runs[name] = evaluate(sim, policy.build(sim), seed, [*env.report_fields, *record], recorded_in)
 
     report = env.report(runs, data)
-    if warning:
-        report = replace(report, note=f"{report.note} {warning}".strip())
+    notes = [f"In every row, the group {group} plays {name}." for group, name in opponents.items()]
+    report = replace(report, note=" ".join(filter(None, [report.note, *notes, warning])))
     out = out or _new_folder(Path("runs"))
     written = report.save(out) + animations
     for name, file_name in recordings.items():
@@ -123,6 +134,17 @@ def command(
     else:
         click.echo(str(report))
     click.echo(f"Wrote {', '.join(map(str, written))}", err=True)
+
+
+def _policies_by_group(played: Iterable[str]) -> dict[str, str]:
+    """The name of the policy for each group that `--play` names."""
+    names = {}
+    for text in played:
+        group, _, name = text.partition("=")
+        if not name or group in names:
+            raise ValueError(f"--play takes GROUP=POLICY, at most once for a group; got {text!r}")
+        names[group] = name
+    return names
 
 
 def _recording_names(policies: Iterable[str]) -> dict[str, str]:

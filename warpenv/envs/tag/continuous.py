@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonPositiveFloat, PositiveFloat, PositiveInt
@@ -11,6 +12,9 @@ from warpenv import Compiled, Constant, Environment, Group, Scratch, Size, Spec,
 from warpenv.envs.tag.render import draw_continuous
 from warpenv.neighbours import neighbour_fields
 from warpenv.schema import And, Continuous, Discrete, Element, Set
+
+if TYPE_CHECKING:
+    from warpenv.policies import FixedPolicy
 
 FEATURES = 7  # of each other agent
 DRAWN = -1  # in place of a start that is not given
@@ -94,6 +98,12 @@ class TagContinuous(Environment):
         if values is not None and (len(values) != agents or min(values) < 0 or max(values) > limit):
             raise ValueError(f"{name} needs {agents} values from 0 to {limit:g}")
         return Constant(float, agents, value=values or DRAWN)
+
+    def fixed_policies(self, data: Path | None = None) -> Mapping[str, "FixedPolicy"]:
+        from warpenv.envs.tag.scripts import continuous_policy
+        from warpenv.policies import FixedPolicy
+
+        return {"scripted": FixedPolicy(continuous_policy)}
 
     def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
         return draw_continuous(data, self.num_taggers)

@@ -1,7 +1,8 @@
 """Taggers chase one runner on a grid."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -9,6 +10,9 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from warpenv import Compiled, Environment, Group, Size, Spec, State
 from warpenv.envs.tag.render import draw_gridworld
 from warpenv.schema import Continuous, Discrete
+
+if TYPE_CHECKING:
+    from warpenv.policies import FixedPolicy
 
 
 class TagGridWorld(Environment):
@@ -46,6 +50,12 @@ class TagGridWorld(Environment):
         if len(cells) != self.num_taggers + 1 or min(cells) < 0 or max(cells) > self.grid_length:
             raise ValueError(f"{name} needs {self.num_taggers + 1} cells from 0 to {self.grid_length}")
         return cells
+
+    def fixed_policies(self, data: Path | None = None) -> Mapping[str, "FixedPolicy"]:
+        from warpenv.envs.tag.scripts import gridworld_policy
+        from warpenv.policies import FixedPolicy
+
+        return {"scripted": FixedPolicy(gridworld_policy)}
 
     def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
         return draw_gridworld(data)
