@@ -61,6 +61,16 @@ def test_a_checkpoint_resumes_to_the_weights_that_it_would_have_had(run):
     torch.testing.assert_close(trainer.checkpoint().under("policy"), expected(f"{run}/resumed/"), **CLOSE)
 
 
+def test_central_critics_resume_to_the_weights_and_values_that_they_would_have_had():
+    trainer = Trainer(warpenv.make("mpe_tag", 2, "cpu", max_episode_steps=10), resume=HERE / "central")
+    trainer.iterate()
+    found = {f"resumed/{key}": each for key, each in trainer.checkpoint().under("policy").items()}
+    for name, learner in trainer.learners.items():
+        found[f"values/{name}"], _ = learner.value(torch.arange(learner.experience.alive.numel()))
+    stored = safetensors.torch.load_file(HERE / "central" / "expected.safetensors")
+    torch.testing.assert_close(found, stored, **CLOSE)
+
+
 @pytest.mark.parametrize("argument", ["run", "run/config.yaml"])
 def test_the_command_resumes_a_folder_and_keeps_its_log(argument, tmp_path):
     log = shutil.copytree(HERE / "cartpole", tmp_path / "run") / "metrics.jsonl"

@@ -1,6 +1,7 @@
 """Recurrent layers, and PPO on sequences."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -204,6 +205,35 @@ def test_a_recurrent_model_that_does_not_fit_is_named():
 def test_settings_that_do_not_fit_are_refused_by_name(settings, message):
     with pytest.raises(ValueError, match=message):
         Trainer(warpenv.make(Recall(), 4, "cpu"), settings)
+
+
+def test_a_past_opponent_has_a_memory_of_its_own():
+    """With one checkpoint in the pool and no learning, it must remember just what the newest policy does."""
+    self_play = {"past_share": 1, "pool_size": 1, "against": []}
+    options = {"self_play": self_play, "learning_rate": 0, "normalise_observations": False}
+    trainer = small_trainer("gru", **options)
+    for _ in range(2):
+        trainer.iterate()
+    played = ~trainer.self_play.learning.view(-1)
+    memory = trainer.self_play.actor.memory
+    assert memory[played].any() and not memory[~played].any()
+    torch.testing.assert_close(memory[played], trainer.actors["pair"].memory[played])
+    assert small_trainer("gru", resume=trainer.checkpoint(), **options).self_play.actor.memory.equal(memory)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torch's own, on importing the compiler
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("network", "options"),
+    [("gru", {}), ("own", {}), ("lstm, central", {"share_weights": False, "agent_embedding": 0})],
+)
+def test_compiling_and_bfloat16_keep_the_log_probabilities(network, options, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    speed = {"compile": True, "precision": "bfloat16"}
+    trainer = small_trainer(network, speed=speed, learning_rate=0, **options)
+    for _ in range(2):
+        metrics = trainer.iterate()
+        assert metrics["kl/pair"] < 1e-4 and metrics["grad_norm/pair"] > 0
 
 
 def recalled(device="cpu", **options):

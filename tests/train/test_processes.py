@@ -47,5 +47,6 @@ def test_two_processes_learn_together_and_make_the_same_calls(tmp_path):
 
     check_learning_and_resuming(tmp_path)
     check_graphs(first, second)
+    assert first["memory"] == second["memory"] and first["memory"][1]
     assert first["error"] == second["error"] and "replica 6, agent 2" in first["error"]
     assert first["stopped_after"] == second["stopped_after"] == 2

@@ -37,6 +37,17 @@ def learn_and_resume(folder):
     safetensors.torch.save_file(found, folder / f"{distributed.rank()}.safetensors")
 
 
+def resume_with_memory():
+    """A checksum of the weights, and whether a resumed run has them too. Each process has its own memory."""
+    options = {"memory": "lstm", "central_critic": True, "share_weights": False, "rollout_length": 3}
+    whole = trainer_for(Game(match=1), num_envs=2, iterations=4, **options)
+    whole.iterate()
+    resumed = trainer_for(Game(match=1), num_envs=2, iterations=4, resume=whole.checkpoint(), **options)
+    list(whole), list(resumed)
+    state = whole.policies["pair"].state_dict().values()
+    return [sum(part.sum().item() for part in state), weights_of(resumed).equal(weights_of(whole))]
+
+
 def name_a_nan():
     sim = warpenv.make(Boiler, 4, "cpu")
     if distributed.rank() == 1:
@@ -122,6 +133,7 @@ if __name__ == "__main__":
         rank = distributed.rank()
         learn_and_resume(folder)
         found |= {"error": name_a_nan(), "stopped_after": stop_from_one_process(folder)}
+        found["memory"] = resume_with_memory()
         patches.enter_context(log_calls(found["calls"]))
         train_with_graphs(folder, found["own_rows"])
     (folder / f"{rank}.json").write_text(json.dumps(found))
