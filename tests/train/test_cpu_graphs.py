@@ -65,7 +65,7 @@ def test_each_shape_flag_and_layout_gets_its_own_answer_and_few_graphs_are_kept(
 def test_a_long_chain_reuses_its_memory():
     def chain(x):
         for _ in range(50):
-            x = x.sin()
+            x = x.sin().flip(0)
         return x
 
     graphed = CpuGraphedFunction(chain)
@@ -107,5 +107,7 @@ def test_a_model_of_ones_own_runs_at_every_call():
             return outputs[:, 1:], outputs[:, 0]
 
     trainer = trainer_for("cartpole", models={"agent": Counting}, rollout_length=8)
+    model = trainer.policies["agent"].model
+    model.calls = 0
     trainer.rollout.collect()
-    assert trainer.policies["agent"].model.calls == 8
+    assert model.calls == 8

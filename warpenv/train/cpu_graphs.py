@@ -6,6 +6,7 @@ allocator. A replay calls the same kernels in the same order, on memory that sta
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -76,10 +77,13 @@ class CpuGraph:
         lasting = {*traced.arguments, *(view.buffer for view in leaves(traced.result, View))}
         self._operations: list[Callable[[], object]] = []
         for index, call in enumerate(traced.calls):
+            spent = [buffer for buffer in uses[index] if last_use[buffer] == index and buffer not in lasting]
+            if overwritten := _overwritable(call, spent):  # which keeps the values in a nearer cache
+                self._storages[call.made[0].buffer] = self._storages[overwritten]
+                spent.remove(overwritten)
             self._operations.append(_operation(mapped(self._tensor, call, View)))
-            for buffer in uses[index]:
-                if last_use[buffer] == index and buffer not in lasting:
-                    self._free[buffer.size].append(self._storages[buffer])
+            for buffer in spent:
+                self._free[buffer.size].append(self._storages[buffer])
         self._result = mapped(self._tensor, traced.result, View)
         self._views_of_arguments = [
             (traced.arguments.index(view.buffer), view, tensor)
@@ -113,6 +117,18 @@ class CpuGraph:
         for operation in self._operations:
             operation()
         return mapped(Tensor.clone, self._result, Tensor)
+
+
+def _overwritable(call: Call, spent: Sequence[Buffer]) -> Buffer | None:
+    """One of the `spent` buffers that an elementwise call reads just as it writes its result, if any."""
+    if torch.Tag.pointwise not in call.operator.tags or len(call.made) != 1:
+        return None
+    result, read = call.made[0], leaves((call.args, call.kwargs), View)
+    for buffer in spent:
+        views = {view for view in read if view.buffer is buffer}
+        if buffer.size == result.buffer.size and views == {replace(result, buffer=buffer)}:
+            return buffer
+    return None
 
 
 def _operation(call: Call) -> Callable[[], object]:

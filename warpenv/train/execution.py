@@ -21,6 +21,7 @@ Arguments = Sequence[Tensor | None]
 COMPILE_PAYS_FROM = {"cpu": 500_000_000, "cuda": 5_000_000_000}  # agent-steps in a run
 WARM_UP_CALLS = 2  # compiling, tuning and cuBLAS's set-up must be over before a capture
 LARGEST_KEPT_BLOCK = 31 << 20  # bytes; glibc adapts its thresholds up to 32 MiB
+SIZES_AN_OCTAVE = 16  # of a batch that varies, between one power of two and the next
 MAX_COMPILED_VARIANTS = 256  # of one function: torch counts every group and every trainer of a process
 
 
@@ -90,14 +91,17 @@ class Execution:
     def padded(self, rows: Tensor, at_least: int, padding_row: int) -> Tensor:
         """Lengthen `rows` to `at_least` times a power of two, where each size is captured or compiled.
 
-        With graphs every process must call this, and all get the same size.
+        With CUDA graphs every process must call this, and all get the same size. Otherwise rows cost more and
+        a CPU graph less, so they are lengthened only to the next of `SIZES_AN_OCTAVE` sizes.
         """
-        if not self.graphs and not self.compile:
-            return rows
-        needed = distributed.largest(len(rows), self.device) if self.graphs else len(rows)
-        size = at_least
-        while size < needed:
-            size *= 2
+        if self.graphs or self.compile:
+            needed = distributed.largest(len(rows), self.device) if self.graphs else len(rows)
+            size = at_least
+            while size < needed:
+                size *= 2
+        else:
+            step = max(1, (1 << len(rows).bit_length()) // (2 * SIZES_AN_OCTAVE))
+            size = len(rows) + -len(rows) % step
         return torch.nn.functional.pad(rows, (0, size - len(rows)), value=padding_row)
 
     def release_graphs(self) -> None:

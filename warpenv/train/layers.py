@@ -15,6 +15,8 @@ AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 INITS = ("gaussian", "uniform")
 TENSOR_CORE_TILE = 8  # a GPU's bfloat16 products are fastest on multiples of this
+FEW_OUTPUTS = 48  # with at most this many, a CPU's product is up to twice as fast with the rows innermost
+_MINUS_ONE = torch.tensor(-1.0, device="cpu")
 
 
 def _sigmoid_gelu(x: Tensor) -> Tensor:
@@ -45,7 +47,7 @@ def _tanh_values(x: Tensor) -> Tensor:
         denominator = 135135 + square * (62370 + square * (3150 + square * 28))
         return (y * numerator / denominator).bfloat16()
     sigmoid = (x + x).sigmoid_()
-    return torch.rsub(sigmoid, -1, alpha=-2)  # 2 σ(2x) - 1, in one pass
+    return torch.add(_MINUS_ONE, sigmoid, alpha=2)  # 2 σ(2x) - 1, in one pass
 
 
 class _QuickTanh(torch.autograd.Function):
@@ -99,6 +101,8 @@ class Dense(nn.Module):
         return self.weight if self.inputs <= self.outputs else self.weight.mT
 
     def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and 1 < self.outputs <= FEW_OUTPUTS and self.outputs < self.inputs:
+            return torch.addmm(self.bias[:, None], self.weight, x.T).T
         more_inputs = -self.inputs % TENSOR_CORE_TILE
         more_outputs = -self.outputs % TENSOR_CORE_TILE
         if not self.padded or not (more_inputs or more_outputs):
@@ -127,6 +131,14 @@ class MLP(nn.ModuleList):
             x = apply_first(layer, x) if depth == 0 and apply_first is not None else layer(x)
             x = self.activation(x)
         return x
+
+
+def lookup(table: Tensor, indices: Tensor) -> Tensor:
+    """The rows of a (rows, width) table at `indices`: (*indices.shape, width)."""
+    if not table.is_cpu:
+        return F.embedding(indices, table)
+    # On a CPU the gradient of this takes 0.4 times as long as that of `embedding`.
+    return table.index_select(0, indices.flatten()).view(*indices.shape, table.shape[-1])
 
 
 class CompressedLinear(nn.Module):

@@ -40,6 +40,8 @@ class PolicyNetwork(nn.Module):
         group = sim.groups[name]
         self.name, self.config, self.group = name, config, group
         self.actions, self.agents = group.actions, group.size
+        # Whether a mask or a death can leave an agent a single action.
+        self.may_be_forced = (group.masked or group.mortal) and not self.actions.num_continuous
         self.outputs = self.actions.num_choices + self.actions.num_continuous
         if config.head == "squashed_gaussian":  # a log standard deviation for each mean
             self.outputs += self.actions.num_continuous

@@ -16,8 +16,10 @@ from warpenv.policies import FixedPolicy, GroupActions, find_policy
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
-from warpenv.train.collect.actor import Actor
+from warpenv.train.collect.actor import Actor, Decision
 from warpenv.train.collect.rows import each_part
+from warpenv.train.collect.skipping import Skipper, can_skip
+from warpenv.train.execution import Execution
 from warpenv.train.policy import PolicyNetwork
 
 TIE_TOLERANCE = 1e-3  # returns are float32 sums
@@ -43,7 +45,9 @@ class SelfPlay:
     Raises ValueError unless `sim` has one group, of two agents or more, that `config.against` can play.
     """
 
-    def __init__(self, sim: Simulator, policy: PolicyNetwork, config: SelfPlayConfig, seed: int) -> None:
+    def __init__(
+        self, sim: Simulator, policy: PolicyNetwork, config: SelfPlayConfig, seed: int, execution: Execution
+    ) -> None:
         if len(sim.groups) > 1 or policy.agents < 2:
             raise ValueError("self_play needs an environment whose one group has two agents or more")
         for name in config.against:
@@ -62,9 +66,15 @@ class SelfPlay:
         self.learning[round(config.past_share * sim.num_envs) :] = True
         self._opponent_rows = _rows(~self.learning)
         self._actions = each_part(sim.inputs.empty()[policy.name], torch.Tensor.zero_)
+        self._skipper = Skipper(self.actor, execution) if can_skip(self.actor, execution) else None
 
     def play(self, step: Step) -> GroupActions:
-        """The past opponent's actions, (envs, agents, ...). They are 0 for the agents that learn."""
+        """The past opponent's actions, (envs, agents, ...). They mean nothing for the agents that learn."""
+        if self._skipper is not None:
+            rows = self.learning.numel()
+            into = Decision({"discrete": self._actions.view(rows, -1)}, log_prob=torch.empty(rows))
+            if self._skipper.record(self.actor.situation(step), into, among=~self.learning):
+                return self._actions
         return self.actor.play_rows(step, self._opponent_rows, self._actions)
 
     def draw_opponent(self, iteration: int) -> None:
@@ -129,7 +139,12 @@ class _Match:
         self.seats &= ~(step.terminated | step.truncated)[:, None]  # only each replica's first game counts
         actions = dict(self.opponent(step))
         shared = each_part(actions[self.name], lambda part: part.clone(memory_format=torch.contiguous_format))
-        return actions | {self.name: self.actor.play_rows(step, _rows(self.seats), shared)}
+        plays = self.seats
+        if self.actor.may_skip:  # the opponent has already found the forced moves
+            plays = plays & self.actor.has_choice(step.action_mask[self.name])
+            if not plays.any():
+                return actions
+        return actions | {self.name: self.actor.play_rows(step, _rows(plays), shared)}
 
 
 def _seats(sim: Simulator, agents: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn.functional import elu, embedding
 
 from warpenv.schema import Numbers, Tokens
 from warpenv.schema.alphabets import Feature
-from warpenv.train.layers import Linear
+from warpenv.train.layers import Linear, lookup
 
 REACH = 2  # a pointer's window extends this far along each axis
 NEAR = 4  # offsets between pointers are told apart up to this far along each axis
@@ -46,7 +46,7 @@ class TokenEncoder(nn.Module):
         table = embedding(self.rows_of_token, self.rows, padding_idx=0).sum(1)
         looks = [pointers(tokens) for pointers in self.pointers]
         windows = [window for window, _ in looks]
-        embedded = embedding(torch.cat([tokens, *windows], -1), table)  # (..., tokens, embedding_size)
+        embedded = lookup(table, torch.cat([tokens, *windows], -1))  # (..., tokens, embedding_size)
         if any(self.averaged):
             parts = zip(embedded.split(self.sizes, -2), [*self.averaged, False], strict=True)
             embedded = torch.cat([part.mean(-2, True) if averaged else part for part, averaged in parts], -2)
@@ -95,7 +95,7 @@ class _Pointers(nn.Module):
         inside = ((around >= 0) & (around < self.extents)).all(-1)
         window = tokens.gather(-1, self.start + (around * self.strides).sum(-1) * inside)
         offsets = ((places.diff(dim=-2).clamp(-NEAR, NEAR) + NEAR) * self.offset_strides).sum(-1)
-        embedded_offsets = embedding(offsets + self.offset_starts, self.offsets).sum(-2)
+        embedded_offsets = lookup(self.offsets, offsets + self.offset_starts).sum(-2)
         return window.where(inside, self.nothing), embedded_offsets
 
 

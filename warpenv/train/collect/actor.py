@@ -53,6 +53,11 @@ class Actor:
         if network.memory_size:
             self.memory = torch.zeros(len(self.agent), network.memory_size, device=network.device)
 
+    @property
+    def may_skip(self) -> bool:
+        """Whether forced steps can be left out. Memory must see them too, and members take whole replicas."""
+        return self.network.may_be_forced and self.memory is None and self.network.members.count == 1
+
     def situation(self, step: Step) -> Situation:
         """The group's part of `step`, as views: they show whatever is later written to that step."""
         name, group = self.network.name, self.network.group
@@ -120,26 +125,6 @@ class Actor:
         into.log_prob.copy_(distribution.log_prob(action))
         for kind, part in action.items():
             into.action[kind].copy_(part)
-
-    def record_if_few_choose(self, situation: Situation, into: Decision) -> bool:
-        """Like `record`, but run the network only where there is a choice. It reads from the device.
-
-        Returns False, having done nothing, where too many agents have a choice for that to pay.
-        """
-        mask = situation.mask
-        assert mask is not None and self.memory is None  # memory must see forced steps too
-        rows = self.has_choice(mask).nonzero().squeeze(1)
-        if len(rows) > SKIPPING_PAYS_BELOW * len(mask):
-            return False
-        discrete = into.action["discrete"]
-        for branch, allowed in enumerate(mask.split(self.network.actions.branches, -1)):
-            discrete[:, branch] = allowed.max(-1).indices
-        into.log_prob.zero_()
-        if len(rows):
-            action, distribution = self.choose(situation, rows, explore=True)
-            into.log_prob[rows] = distribution.log_prob(action)
-            discrete[rows] = action["discrete"].int()
-        return True
 
     def has_choice(self, mask: Tensor) -> Tensor:
         """Whether some branch of a (..., choices) mask allows more than one choice: (...)."""

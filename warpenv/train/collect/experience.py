@@ -10,6 +10,7 @@ from warpenv.sim.step import RolloutStorage
 from warpenv.train.central import joined_observations
 from warpenv.train.collect.actor import Actor, Decision, new_episodes
 from warpenv.train.collect.rows import as_rows, take
+from warpenv.train.collect.skipping import Skipper, can_skip
 from warpenv.train.distributions import Action
 from warpenv.train.execution import Execution
 from warpenv.train.networks import Inputs
@@ -62,7 +63,7 @@ class Experience:
 
         may_forbid = self.policy.group.masked or self.policy.group.mortal
         self.mask: Tensor | None = storage.action_mask[name] if actions.branches and may_forbid else None
-        self.may_be_forced = self.mask is not None and not actions.num_continuous
+        self.may_be_forced = self.policy.may_be_forced
         self._obs_rows = as_rows(storage.obs[name], 3)
         self._final_obs_rows = as_rows(storage.final_obs[name], 3)
         self._mask_rows = as_rows(self.mask, 3)
@@ -82,10 +83,7 @@ class Experience:
         if not actions.num_continuous:
             self._for_simulator = [self.policy.for_simulator(action) for action in self._step_actions]
 
-        # On a GPU, finding the rows that have a choice would wait for the device at every step.
-        may_skip = execution.speed.skip_forced and self.may_be_forced and actor.memory is None
-        may_skip &= self.policy.members.count == 1  # members take whole replicas
-        self._skips_forced = may_skip and execution.device.type == "cpu"
+        self._skipper = Skipper(actor, execution) if can_skip(actor, execution) else None
         self._record = execution.cpu_graphed(execution.compiled(actor.record))
 
     def act(self, t: int) -> GroupActions:
@@ -97,7 +95,7 @@ class Experience:
         if t == 0 and self.first_critic_memory is not None and self.critic_memory is not None:
             self.first_critic_memory.copy_(self.critic_memory)
         situation, decision = self.situations[t], self.decisions[t]
-        recorded = self._skips_forced and self.actor.record_if_few_choose(situation, decision)
+        recorded = self._skipper is not None and self._skipper.record(situation, decision, self.learning)
         if not recorded:
             self._record(situation, decision)
         if self._for_simulator is not None:
