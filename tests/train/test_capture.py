@@ -9,6 +9,7 @@ import torch
 import warpenv
 from tests.train.test_memory import EVENTFUL, OwnGRU
 from tests.train.toys import Dial
+from warpenv.runtime import memory
 from warpenv.runtime.random_stream import RandomStream
 from warpenv.train import Trainer, execution
 from warpenv.train.algorithms import ALGORITHMS
@@ -82,6 +83,7 @@ def run_graphs_on_meta(monkeypatch):
 
     monkeypatch.setattr(execution.Execution, "graphed", graphed)
     monkeypatch.setitem(execution.COMPILE_PAYS_FROM, "meta", execution.COMPILE_PAYS_FROM["cuda"])
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 1 << 30)
     # `meta` lacks a generator and these two operators, neither of which reads anything back.
     monkeypatch.setattr(trainer_module, "RandomStream", lambda seed, _: RandomStream(seed, CPU))
     monkeypatch.setattr(torch.Tensor, "is_set_to", lambda *_: True)

@@ -99,7 +99,7 @@ def test_an_algorithm_brings_its_own_settings_statistics_and_state(reinforce, de
     [
         ({"algorithm": "reinforce", "clip": 0.1}, r"unknown setting 'clip' \(the settings are .*step_size\)"),
         ({"groups": {"pair": {"step_size": 1}}}, "in the group 'pair': unknown setting 'step_size'"),
-        ({"algorithm": "dqn"}, "algorithm='dqn': expected one of ppo, a2c, reinforce"),
+        ({"algorithm": "dqn"}, "algorithm='dqn': expected one of ppo, a2c, pqn, sac, reinforce"),
         ({"groups": {"pair": {"algorithm": "dqn"}}}, "in the group 'pair': algorithm='dqn'"),
         ({"gamma": 2}, "gamma=2: "),
     ],

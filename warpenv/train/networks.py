@@ -66,7 +66,7 @@ class Inputs(NamedTuple):
     critic_memory: Tensor | None = None  # the same for a critic that has a memory of its own
     starts: Tensor | None = None  # (steps, sequences), true where memory is zeroed before the step
     whole_replicas: bool = False
-    action: Tensor | None = None  # (rows, action_size) for a trunk that judges actions
+    action: Tensor | None = None  # (rows, values) for a critic of actions
 
 
 class ModelSpec(NamedTuple):
@@ -95,11 +95,10 @@ def hidden_layers(widths: Sequence[int], config: NetworkConfig) -> MLP:
 class Trunk(nn.Module):
     """The encoders, joined with the agent's embedding, then the hidden layers, then the memory.
 
-    It gives (rows, output_size). `memory_size` is 0 if it has no memory. With an `action_size`, it also
-    reads `Inputs.action`.
+    It gives (rows, output_size). `memory_size` is 0 if it has no memory.
     """
 
-    def __init__(self, spec: ModelSpec, sees_state: bool, action_size: int = 0) -> None:
+    def __init__(self, spec: ModelSpec, sees_state: bool) -> None:
         super().__init__()
         config = spec.config
         self.encoder, width = encoder_before_dense(spec.observation)
@@ -107,7 +106,7 @@ class Trunk(nn.Module):
         if sees_state and spec.state:
             self.state_encoder, state_width = encoder_before_dense(spec.state)
         self.embedding = nn.Embedding(spec.agents, config.agent_embedding) if config.agent_embedding else None
-        self.input_widths = [width, state_width, config.agent_embedding + action_size]
+        self.input_widths = [width, state_width, config.agent_embedding]
         self.layers = hidden_layers([sum(self.input_widths), *config.hidden], config)
         self.memory, self.memory_size, self.output_size = None, 0, self.layers.output_size
         if config.memory != "none":
@@ -133,8 +132,6 @@ class Trunk(nn.Module):
         own = [self.encoder(inputs.obs)]
         if self.embedding is not None:
             own.append(self.embedding(inputs.agent))
-        if inputs.action is not None:
-            own.append(inputs.action)
         if self.state_encoder is None:
             return self.layers(_joined(own))
         state = self.state_encoder(inputs.state)

@@ -2,11 +2,13 @@
 
 from warpenv.train.algorithms.algorithm import Algorithm, AlgorithmSettings
 from warpenv.train.algorithms.ppo import A2C, PPO
+from warpenv.train.algorithms.pqn import PQN
+from warpenv.train.algorithms.sac import SAC
 
 __all__ = ["ALGORITHMS", "Algorithm", "AlgorithmSettings", "algorithm_named"]
 
 # By the name that the setting `algorithm` gives them.
-ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C}
+ALGORITHMS: dict[str, type[Algorithm]] = {"ppo": PPO, "a2c": A2C, "pqn": PQN, "sac": SAC}
 
 
 def algorithm_named(name: object) -> type[Algorithm]:

@@ -7,25 +7,20 @@ A policy with memory is trained on whole sequences, forced steps included, from 
 the rollout began. With several members, the loss is the sum of what each would have alone.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from warpenv.train.algorithms.algorithm import Algorithm, AlgorithmSettings, Fraction, Schedule, scheduled
+from warpenv.train.algorithms.algorithm import AlgorithmSettings, Fraction, Schedule, scheduled
+from warpenv.train.algorithms.normalising import rows_to_show, update_normalisers
+from warpenv.train.algorithms.on_rollouts import RolloutAlgorithm
 from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.algorithms.scan import discounted_sums
-from warpenv.train.collect.actor import SKIPPING_PAYS_BELOW
 from warpenv.train.collect.experience import Experience
-from warpenv.train.collect.samplers import RowSampler, SequenceSampler, runs_of_rows
 from warpenv.train.execution import Execution
-from warpenv.train.networks import Inputs
 from warpenv.train.normalisers import VARIANCE_FLOOR, mean_and_variance
-
-NORMALISER_ROWS = 4096  # of a rollout, drawn at random, that each member's normalisers learn from
-MIN_PADDED_ROWS = 1024  # of a minibatch: a GPU is no quicker on fewer
 
 
 class PPOSettings(AlgorithmSettings):
@@ -72,47 +67,24 @@ class RolloutStatistics(NamedTuple):
     decision_share: Tensor
 
 
-class PPO(Algorithm):
-    """Estimates advantages over the rollout, then descends the clipped objective for a few epochs.
-
-    Tensors over the rollout are (steps + 1, envs, agents), and `rows` number the places in them.
-    To make minibatches of one size, rows are padded with one of the last time, which has no weight in a loss.
-    """
+class PPO(RolloutAlgorithm):
+    """Estimates advantages over the rollout, then descends the clipped objective for a few epochs."""
 
     Settings = PPOSettings
     settings: PPOSettings
     statistics = (*LossStatistics._fields, "grad_norm", *RolloutStatistics._fields)
-    learns_memory = learns_members = True
 
     def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
-        super().__init__(experience, settings, execution)
-        minibatches, self.members = settings.minibatches, self.policy.members
-        whole_replicas = self.policy.config.central_critic or self.members.count > 1
-        self.sampler = RowSampler(experience, minibatches, execution.speed.shuffle_block, whole_replicas)
-        self.sequences = None
-        if self.policy.memory_size:
-            self.sequences = SequenceSampler(experience, minibatches, whole_replicas)
+        super().__init__(experience, settings, execution, experience.policy.config.central_critic)
+        self.members = self.policy.members
         self.optimiser = FlatAdam(
             self.policy.parameters(), settings.max_grad_norm, execution.speed.fused_adam, self.members.count
         )
         self.entropy_weight = self.optimiser.weights.new_zeros(())
 
-        times, envs, agents = experience.alive.shape
-        device = experience.alive.device
-        t = torch.arange(times, device=device).view(-1, 1, 1)
-        replica = torch.arange(envs, device=device).view(-1, 1)
-        self.before_last = t < times - 1
-        self.last_rows = self.sampler.size + torch.arange(envs * agents, device=device)
-        # A rollout may end on a forced step and bootstrap from its value. So the critic is trained on a
-        # sample of forced steps: all at time 0, and every n-th one, staggered over the replicas.
-        self.critic_sample = (t == 0) | ((t + replica) % settings.forced_critic_stride == 0)
-
-        self.may_skip = execution.speed.skip_forced and experience.may_be_forced and not self.sequences
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_learn = execution.graphed(self.learn)
         self.graphed_descend = execution.cpu_graphed(self.descend)
-        self.compiled_training_masks = execution.compiled(self.training_masks)
-        self.compiled_value = execution.cpu_graphed(execution.compiled(self.value, self.may_skip))
         self.compiled_td_errors = execution.compiled(self.td_errors)
         self.compiled_training_table = execution.compiled(self.training_table)
         self.compiled_loss = execution.compiled(self.loss, varying_rows=self.may_skip)
@@ -125,13 +97,12 @@ class PPO(Algorithm):
 
     def learn(self, rows: Tensor | None, truncated_rows: Tensor) -> Tensor:
         """The whole update. Every shape follows from those of the arguments, so it can be one CUDA graph."""
-        policy = self.policy
+        policy, experience = self.policy, self.experience
         rows = self.sampler.all_rows if rows is None else rows
         with torch.no_grad():
             trains_actor, trains_critic = self.compiled_training_masks()
             advantages, returns = self.advantages(rows, truncated_rows, trains_actor)
-            draws = min(len(rows), NORMALISER_ROWS * self.members.count)
-            shown = rows[torch.randint(len(rows), (draws,), device=rows.device)]
+            shown = rows_to_show(experience, rows)
             shown_counts, shown_member = trains_critic.view(-1)[shown], self.members.of(shown)
             if policy.config.normalise_values:
                 policy.value_moments.update(returns.view(-1)[shown], shown_counts, shown_member)
@@ -142,20 +113,14 @@ class PPO(Algorithm):
         policy.model.train()
         loss_statistics, grad_norms = [], []
         for _ in range(self.settings.epochs):
-            for minibatch in self.sequences.epoch() if self.sequences else self.sampler.epoch(rows):
+            for minibatch in self.epoch(rows):
                 statistics, grad_norm = self.graphed_descend(minibatch, table)
                 loss_statistics.append(statistics)
                 grad_norms.append(grad_norm)
         policy.model.eval()
 
         # Only now, so that the update saw the observations just as the rollout did.
-        if policy.config.normalise_observations:
-            policy.observation_normaliser.update(
-                self.experience.observations(shown), shown_counts, shown_member
-            )
-            if policy.config.central_critic:
-                few = slice(math.ceil(NORMALISER_ROWS / policy.agents))  # a state may hold every observation
-                policy.state_normaliser.update(self.experience.states(shown[few]), shown_counts[few])
+        update_normalisers(experience, shown, shown_counts)
         mean_grad_norm = torch.stack(grad_norms).mean(0, keepdim=True)
         return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics])
 
@@ -166,13 +131,7 @@ class PPO(Algorithm):
 
     def advantages(self, rows: Tensor, truncated_rows: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
         """The advantages, A(t) = δ(t) + γ λ A(t + 1), and the λ-returns. They are right at `rows`."""
-        values, memories = self.values_of_sequences() if self.sequences else (self.values_of_rows(rows), None)
-        final_values = torch.zeros_like(values)
-        if len(truncated_rows):
-            for chunk in truncated_rows.split(len(self.last_rows)):
-                memory = None if memories is None else self.experience.memory_before(chunk, memories)
-                final_values.view(-1).scatter_(0, chunk, self.compiled_value(chunk, True, memory)[0])
-
+        values, final_values = self.values(rows, truncated_rows)
         td_errors, discounts = self.compiled_td_errors(values, final_values, decides)
         advantages = discounted_sums(td_errors, discounts)
         advantages = torch.cat([advantages, torch.zeros_like(advantages[:1])])  # nobody acts at the last time
@@ -193,28 +152,6 @@ class PPO(Algorithm):
         gae_lambda = torch.where(decides[1:], self.settings.gae_lambda, 1.0)
         return td_error, torch.where(terminated | truncated, 0.0, gamma * gae_lambda)
 
-    def values_of_rows(self, rows: Tensor) -> Tensor:
-        """V(s) at `rows` and at the last time."""
-        # A forced step that is not among the rows keeps the value 0. With λ = 1 there, any value cancels.
-        values = torch.zeros_like(self.experience.reward)
-        for chunk in (*rows.view(self.settings.minibatches, -1), self.last_rows):
-            values.view(-1).scatter_(0, chunk, self.compiled_value(chunk)[0])
-        return values
-
-    def values_of_sequences(self) -> tuple[Tensor, Tensor]:
-        """V(s) everywhere, and the critic's memory after each row: (steps + 1, envs * agents, size)."""
-        assert self.sequences is not None
-        experience, values, memories = self.experience, [], []
-        for chunk in self.sequences.in_order():
-            value, memory = self.compiled_value(chunk)
-            assert memory is not None
-            values.append(value.view(chunk.shape))
-            memories.append(memory.view(*chunk.shape, -1))
-        all_memories = torch.cat(memories, 1)
-        if experience.critic_memory is not None:  # for the next rollout
-            experience.critic_memory.copy_(experience.memory_before(self.last_rows, all_memories))
-        return torch.cat(values, 1).view_as(experience.reward), all_memories
-
     def value(
         self, rows: Tensor, final: bool = False, memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
@@ -226,10 +163,6 @@ class PPO(Algorithm):
         if final:
             inputs = inputs._replace(memory=memory, critic_memory=memory)
         return self.policy.value_and_memory(inputs)
-
-    def inputs(self, rows: Tensor, final: bool = False) -> Inputs:
-        """The model's inputs at `rows`, which are grouped as the sampler groups them."""
-        return self.experience.inputs(rows, final, self.sampler.whole_replicas)
 
     def training_table(
         self, advantages: Tensor, returns: Tensor, trains_actor: Tensor, trains_critic: Tensor
@@ -296,30 +229,6 @@ class PPO(Algorithm):
         decides = experience.decides()
         sampled = self.critic_sample & experience.earning & experience.learning
         return decides & self.before_last, (decides | sampled) & self.before_last
-
-    def rows_to_learn(self) -> Tensor | None:
-        """The rows that have weight in the loss, or None where picking them out would not pay."""
-        if not self.may_skip:
-            return None
-        with torch.no_grad():
-            _, trains_critic = self.compiled_training_masks()
-        unit = self.sampler.unit
-        counts = trains_critic.view(-1) if unit == 1 else trains_critic.view(-1, unit).any(1)
-        rows = counts.nonzero().squeeze(1) * unit  # the first of each unit
-        # Each size is captured or compiled anew, so the rows are padded to one of a few sizes.
-        smallest_size = self.settings.minibatches * math.ceil(MIN_PADDED_ROWS / unit)
-        rows = self.execution.padded(rows, smallest_size, self.sampler.padding_row)
-        if len(rows) * unit > SKIPPING_PAYS_BELOW * self.sampler.size:
-            return None
-        return self.sampler.padded(rows)
-
-    def truncated_rows(self) -> Tensor:
-        """The rows of every agent whose episode a time limit has just cut."""
-        cut, agents = self.experience.storage.truncated, self.policy.agents
-        replica_rows = cut.view(-1).nonzero().squeeze(1)
-        # Time 0 can pad them: no step leads to it, so its final values are never read.
-        replica_rows = self.execution.padded(replica_rows, cut.shape[1], padding_row=0)
-        return runs_of_rows(replica_rows * agents, agents)
 
     def state(self) -> dict[str, Tensor]:
         """Adam's step count and moments."""

@@ -37,7 +37,9 @@ def assessment_of(
         mean = torch.addcmul(network.centre, distribution.draw(greedy=True)["continuous"], network.half_width)
         std = (distribution.gaussian[1].exp() * network.half_width).expand_as(mean)
     if isinstance(distribution, ActionValues):
-        q_values, value = distribution.q_values(), distribution.best_value()
+        member = network.members.of(torch.arange(distribution.rows, device=network.device))
+        value = network.value_moments.restore(distribution.best_value(), member)
+        q_values = network.value_moments.restore(distribution.q_values().T, member).T
 
     def by_replica(rows: Any) -> Any:
         return each_part(rows, lambda part: part.unflatten(0, (-1, network.agents)))

@@ -45,12 +45,7 @@ class FiniteGuard:
         for name in self.observed:
             if self.groups[name].mortal:
                 _zero_where(storage.obs[name], ~storage.alive[name])
-                _zero_where(storage.final_obs[name], storage.truncated[..., None] & ~self._survived(name))
-
-    def _survived(self, name: str) -> Tensor:
-        """Whether an agent lived through the step that led to each time: (steps + 1, envs, agents)."""
-        alive_before = self.storage.alive[name].roll(1, 0)
-        return alive_before & ~self.storage.agent_terminated[name]
+                _zero_where(storage.final_obs[name], storage.truncated[..., None] & ~survived(storage, name))
 
     def checksum(self) -> Tensor:
         """A scalar that is not finite if any observation, state or reward is not. Blank the dead first.
@@ -94,13 +89,19 @@ class FiniteGuard:
         for name in self.observed:
             sees = self.groups[name].observation
             yield _Suspect("observation", name, sees, storage.obs[name], storage.alive[name])
-            bootstrapped = cut[..., None] & self._survived(name)
+            bootstrapped = cut[..., None] & survived(storage, name)
             yield _Suspect("final observation", name, sees, storage.final_obs[name], bootstrapped)
         for what, name, reward in self._rewards():
             yield _Suspect(what, name, None, reward, torch.ones_like(storage.alive[name]))
         if self.state is not None:
             yield _Suspect("global state", None, self.state, storage.global_state, torch.ones_like(cut))
             yield _Suspect("final global state", None, self.state, storage.final_global_state, cut)
+
+
+def survived(storage: RolloutStorage, name: str) -> Tensor:
+    """Whether a group's agents lived through the step that led to each time: (steps + 1, envs, agents)."""
+    alive_before = storage.alive[name].roll(1, 0)
+    return alive_before & ~storage.agent_terminated[name]
 
 
 def _zero_where(obs: Any, where: Tensor) -> None:

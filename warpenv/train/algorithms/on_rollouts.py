@@ -1,0 +1,130 @@
+"""What PPO and PQN share: which rows of a rollout an update visits, in what batches, and their values."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from warpenv.train.algorithms.algorithm import Algorithm
+from warpenv.train.collect.actor import SKIPPING_PAYS_BELOW
+from warpenv.train.collect.experience import Experience
+from warpenv.train.collect.samplers import RowSampler, SequenceSampler, runs_of_rows
+from warpenv.train.execution import Execution
+from warpenv.train.networks import Inputs
+
+MIN_PADDED_ROWS = 1024  # of a minibatch: a GPU is no quicker on fewer
+
+
+class RolloutAlgorithm(Algorithm):
+    """Learns from the latest rollout alone, in minibatches of rows or, with memory, of whole sequences.
+
+    Tensors over the rollout are (steps + 1, envs, agents), and `rows` number the places in them.
+    To make minibatches of one size, rows are padded with one of the last time, which has no weight in a loss.
+    Its settings have `minibatches` and `forced_critic_stride`.
+    """
+
+    learns_memory = learns_members = True
+
+    def __init__(
+        self, experience: Experience, settings: Any, execution: Execution, whole_replicas: bool
+    ) -> None:
+        super().__init__(experience, settings, execution)
+        minibatches = settings.minibatches
+        whole_replicas = whole_replicas or self.policy.members.count > 1
+        self.sampler = RowSampler(experience, minibatches, execution.speed.shuffle_block, whole_replicas)
+        self.sequences = None
+        if self.policy.memory_size:
+            self.sequences = SequenceSampler(experience, minibatches, whole_replicas)
+
+        times, envs, agents = experience.alive.shape
+        device = experience.alive.device
+        t = torch.arange(times, device=device).view(-1, 1, 1)
+        replica = torch.arange(envs, device=device).view(-1, 1)
+        self.before_last = t < times - 1
+        self.last_rows = self.sampler.size + torch.arange(envs * agents, device=device)
+        # A rollout may end on a forced step and bootstrap from its value. So the critic is trained on a
+        # sample of forced steps: all at time 0, and every n-th one, staggered over the replicas.
+        self.critic_sample = (t == 0) | ((t + replica) % settings.forced_critic_stride == 0)
+
+        self.may_skip = execution.speed.skip_forced and experience.may_be_forced and not self.sequences
+        self.compiled_training_masks = execution.compiled(self.training_masks)
+        self.compiled_value = execution.cpu_graphed(execution.compiled(self.value, self.may_skip))
+
+    @abstractmethod
+    def training_masks(self) -> tuple[Tensor, Tensor]:
+        """Where a decision is trained, and where a value is. Neither is at the last time."""
+
+    @abstractmethod
+    def value(
+        self, rows: Tensor, final: bool = False, memory: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The value of the state at `rows`, in the units of the reward, and the memory after them.
+
+        With `final`, it is of the states in which episodes ended there, reached with this `memory`.
+        """
+
+    def inputs(self, rows: Tensor, final: bool = False) -> Inputs:
+        """The model's inputs at `rows`, which are grouped as the sampler groups them."""
+        return self.experience.inputs(rows, final, self.sampler.whole_replicas)
+
+    def epoch(self, rows: Tensor) -> Tensor:
+        """One pass: (minibatches, rows) of `rows`, or with memory, (minibatches, steps, sequences) of all."""
+        return self.sequences.epoch() if self.sequences else self.sampler.epoch(rows)
+
+    def values(self, rows: Tensor, truncated_rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The values at `rows` and at the last time, and those of the final states at `truncated_rows`."""
+        values, memories = self.values_of_sequences() if self.sequences else (self.values_of_rows(rows), None)
+        final_values = torch.zeros_like(values)
+        if len(truncated_rows):
+            for chunk in truncated_rows.split(len(self.last_rows)):
+                memory = None if memories is None else self.experience.memory_before(chunk, memories)
+                final_values.view(-1).scatter_(0, chunk, self.compiled_value(chunk, True, memory)[0])
+        return values, final_values
+
+    def values_of_rows(self, rows: Tensor) -> Tensor:
+        """V(s) at `rows` and at the last time."""
+        # A forced step that is not among the rows keeps the value 0. With λ = 1 there, any value cancels.
+        values = torch.zeros_like(self.experience.reward)
+        for chunk in (*rows.view(self.settings.minibatches, -1), self.last_rows):
+            values.view(-1).scatter_(0, chunk, self.compiled_value(chunk)[0])
+        return values
+
+    def values_of_sequences(self) -> tuple[Tensor, Tensor]:
+        """V(s) everywhere, and the critic's memory after each row: (steps + 1, envs * agents, size)."""
+        assert self.sequences is not None
+        experience, values, memories = self.experience, [], []
+        for chunk in self.sequences.in_order():
+            value, memory = self.compiled_value(chunk)
+            assert memory is not None
+            values.append(value.view(chunk.shape))
+            memories.append(memory.view(*chunk.shape, -1))
+        all_memories = torch.cat(memories, 1)
+        if experience.critic_memory is not None:  # for the next rollout
+            experience.critic_memory.copy_(experience.memory_before(self.last_rows, all_memories))
+        return torch.cat(values, 1).view_as(experience.reward), all_memories
+
+    def rows_to_learn(self) -> Tensor | None:
+        """The rows that have weight in the loss, or None where picking them out would not pay."""
+        if not self.may_skip:
+            return None
+        with torch.no_grad():
+            _, trains_critic = self.compiled_training_masks()
+        unit = self.sampler.unit
+        counts = trains_critic.view(-1) if unit == 1 else trains_critic.view(-1, unit).any(1)
+        rows = counts.nonzero().squeeze(1) * unit  # the first of each unit
+        # Each size is captured or compiled anew, so the rows are padded to one of a few sizes.
+        smallest_size = self.settings.minibatches * math.ceil(MIN_PADDED_ROWS / unit)
+        rows = self.execution.padded(rows, smallest_size, self.sampler.padding_row)
+        if len(rows) * unit > SKIPPING_PAYS_BELOW * self.sampler.size:
+            return None
+        return self.sampler.padded(rows)
+
+    def truncated_rows(self) -> Tensor:
+        """The rows of every agent whose episode a time limit has just cut."""
+        cut, agents = self.experience.storage.truncated, self.policy.agents
+        replica_rows = cut.view(-1).nonzero().squeeze(1)
+        # Time 0 can pad them: no step leads to it, so its final values are never read.
+        replica_rows = self.execution.padded(replica_rows, cut.shape[1], padding_row=0)
+        return runs_of_rows(replica_rows * agents, agents)
