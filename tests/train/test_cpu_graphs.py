@@ -50,7 +50,9 @@ def test_what_depends_on_values_is_not_replayed(function):
         assert torch.equal(graphed(x), function(x))
 
 
-def test_each_shape_flag_and_layout_gets_its_own_answer_and_few_graphs_are_kept():
+def test_each_shape_flag_and_layout_gets_its_own_answer_and_few_graphs_are_kept(monkeypatch):
+    monkeypatch.setattr(cpu_graphs, "KEPT_GRAPHS", 4)
+
     def function(x, negate):
         return (-x if negate else x).cumsum(0)
 
@@ -59,7 +61,7 @@ def test_each_shape_flag_and_layout_gets_its_own_answer_and_few_graphs_are_kept(
         x = torch.rand(size, size, generator=generator)
         x = x.T if transposed == 0 else x
         assert torch.equal(graphed(x, negate < 2), function(x, negate < 2))
-    assert len(graphed.graphs) == cpu_graphs.KEPT_SHAPES
+    assert len(graphed.graphs) == 4
 
 
 def test_a_long_chain_reuses_its_memory():

@@ -1,17 +1,18 @@
 """Training speed on CartPole, and what the shipped configs learn.
 
 `python -m warpenv.bench.train [--device cuda] [--covid | --config NAME]` prints a JSON line for each result.
+With `--against CHECKOUT` or `--peer-ppo SCRIPT` it times another trainer too, and judges a target.
 """
 
 import json
 import multiprocessing
 import os
 import statistics
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,13 @@ import numpy as np
 import torch
 
 import warpenv
+from warpenv.bench import side_by_side
+from warpenv.catalogue import BUILT_IN
 from warpenv.envs.covid.policies import RECORDED
 from warpenv.evaluation import evaluate
 from warpenv.policies import FixedPolicy, find_policy, random_policy
 from warpenv.runtime.backends import devices
-from warpenv.train import Policy, Trainer
+from warpenv.train import Trainer
 from warpenv.train.runs.metrics import draw_panels, series
 from warpenv.train.runs.plan import plan
 from warpenv.train.runs.playback import trained_policy
@@ -51,6 +54,7 @@ VARIANTS: dict[str, list[tuple[str, int, dict[str, Any]]]] = {
     "cpu": [
         ("defaults", 256, {}),
         ("no compiling, as in a short run", 256, {"speed.compile": False}),
+        ("no compiling or graphs", 256, {"speed.compile": False, "speed.cpu_graphs": False}),
         ("no compiling, bfloat16", 256, {"speed.compile": False, "speed.precision": "bfloat16"}),
     ],
     "cuda": [
@@ -66,8 +70,9 @@ VARIANTS: dict[str, list[tuple[str, int, dict[str, Any]]]] = {
         ("unfused Adam", 65536, {"speed.fused_adam": False}),
     ],
 }
-WARM_UP_ITERATIONS = 5
+WARM_UP_ITERATIONS = 10  # after which every graph is captured
 MEASURED_SECONDS = 2.0
+PEER_ROUNDS = 3  # in which each side is timed in turn
 PROFILED_KERNELS = 40  # the costliest ones
 
 _trainer: Trainer  # of a worker process
@@ -149,6 +154,20 @@ def _measure(profile: bool) -> Row:
     return row
 
 
+def against_peer(device: str | torch.device, python: str, script: Path, num_envs: int = 256) -> Iterator[Row]:
+    """Our median throughput, compiled and not, beside that of a JAX PPO on the same work."""
+    for compiles in False, True:
+        row = _prepare(devices.resolve(device), num_envs, {"speed.compile": compiles})
+        ours, theirs = [], []
+        for _ in range(PEER_ROUNDS):
+            ours.append(_measure(profile=False)["agent_steps_per_s"])
+            theirs.append(side_by_side.peer_throughput(python, script, num_envs, WORK, MEASURED_SECONDS))
+        speed_up = statistics.median(ours) / statistics.median(theirs)
+        row |= {"our_steps_per_s": ours, "their_steps_per_s": theirs, "speed_up": speed_up}
+        about = {"case": "throughput against a JAX PPO", "compile": compiles, "num_envs": num_envs}
+        yield about | row | {"target_met": speed_up >= side_by_side.WANTED_SPEED_UP}
+
+
 def covid_comparison(device: str | torch.device, data: Path | None = None) -> Iterator[Row]:
     """Train the states on each seed, with no subsidy, and compare their mean return with fixed policies'.
 
@@ -205,22 +224,17 @@ def shipped_configs(
             rates = {key: value for key, value in histories[name][-1].items() if key.startswith("win_rate/")}
             yield {"case": f"learning: {name}", "seed": seed, "seconds": trainer.seconds, **rates}
             continue
-        random = evaluate(sim, random_policy(sim), 1000, ()).returns
+        random = evaluate(sim, random_policy(sim), side_by_side.EVALUATION_SEED, ()).returns
         for group in trainer.learners:
-            play = partial(_among_random_players, sim, trainer.policies[group])
-            trained = evaluate(sim, play, 1000, ()).returns
+            trained = side_by_side.returns_among_random_players(sim, trainer.policies[group])
             row: Row = {"case": f"learning: {name}", "device": str(sim.device), "group": group}
             row |= {"seed": seed, "steps": trainer.steps}
             row |= {"seconds": trainer.seconds, "in_training": trainer.episode_means().get(f"return/{group}")}
-            row |= {"random": float(random[group].mean()), "trained": float(trained[group].mean())}
+            row |= {"random": float(random[group].mean()), "trained": float(trained.mean())}
             yield row | {"beats_random": row["trained"] > row["random"]}
     if curves is not None:
         panels = {name: series(records, "return") for name, records in histories.items()}
         draw_panels(panels, curves, "Mean return in training")
-
-
-def _among_random_players(sim: warpenv.Simulator, policy: Policy, step: warpenv.Step) -> dict[str, Any]:
-    return sim.sample_actions() | {policy.name: policy.play(step)}
 
 
 @click.command()
@@ -230,7 +244,20 @@ def _among_random_players(sim: warpenv.Simulator, policy: Policy, step: warpenv.
 @click.option("--data", type=click.Path(exists=True, path_type=Path), help="The COVID record.")
 @click.option("--config", "configs", multiple=True, help="Show instead that this config learns. Repeatable.")
 @click.option("--curves", type=click.Path(path_type=Path), help="A picture of those configs' returns.")
-@click.option("--seed", default=0, help="Of those configs' runs.")
+@click.option(
+    "--seed", "seeds", default=[0], multiple=True, type=int, help="Of those configs' runs. Repeatable."
+)
+@click.option(
+    "--against",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Time those configs, or all, beside the ones of this other checkout.",
+)
+@click.option(
+    "--peer-ppo",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Compare the throughput with this JAX PPO script's instead.",
+)
+@click.option("--peer-python", default=sys.executable, help="The Python that JAX is installed for.")
 def _main(
     device: str,
     profile: bool,
@@ -238,14 +265,25 @@ def _main(
     data: Path | None,
     configs: tuple[str, ...],
     curves: Path | None,
-    seed: int,
+    seeds: tuple[int, ...],
+    against: Path | None,
+    peer_ppo: Path | None,
+    peer_python: str,
 ) -> None:
-    if configs:
-        rows: Iterable[Row] = shipped_configs(device, configs, curves, seed)
+    rows: Iterable[Row]
+    if against:
+        rows = side_by_side.against_checkout(against, configs or BUILT_IN, seeds, device)
+    elif peer_ppo:
+        rows = against_peer(device, peer_python, peer_ppo)
+    elif configs:
+        rows = (row for seed in seeds for row in shipped_configs(device, configs, curves, seed))
     else:
         rows = covid_comparison(device, data) if covid else run(device, profile)
-    for row in rows:
-        click.echo(json.dumps(row))
+    try:
+        for row in rows:
+            click.echo(json.dumps(row))
+    except ValueError as error:
+        raise click.ClickException(str(error)) from error
 
 
 if __name__ == "__main__":

@@ -61,13 +61,18 @@ def command(
     --set changes the environment's settings, and the trainer's as train.KEY, such as
     train.learning_rate=3e-4 or train.groups.planner.mode=constant.
     """
-    from warpenv.train.runs.run import train
+    from warpenv.cli import _start
 
     prefix = "train."
     changes = {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
     settings = {key: value for key, value in settings.items() if not key.startswith(prefix)}
     if steps is not None:
         changes["total_steps"] = steps
+    if not options["resume"]:
+        _start.compile_ahead(env, settings, changes.get("stack"), options["device"])
+    _start.import_trainer()
+    from warpenv.train.runs.run import train
+
     if options["resume"] and out is None:
         env, out = _run_named_by(env)
     out = out or Path("runs", Path(env.partition(":")[0]).stem)

@@ -18,12 +18,18 @@ from warpenv.runtime.cores import share_cores
 from warpenv.train.tracing import Buffer, Call, Trace, View, leaves, mapped, trace
 
 CAPTURED_AT_CALL = 20  # with one shape; a capture costs about what this many replays save
-KEPT_SHAPES = 4  # the graphs that one function keeps
-LARGEST_GRAPH = 64 << 20  # bytes of working memory; on more, the arithmetic is all that takes time
+KEPT_GRAPHS = 32  # of one function
+KEPT_BYTES = 64 << 20  # of their working memory; on a batch that needs more, only the arithmetic takes time
 
 _aten = torch.ops.aten
 _COPIES = (_aten.clone.default, _aten._to_copy.default)
 _ARITHMETIC = (_aten.add, _aten.sub, _aten.mul, _aten.div)
+
+
+def rounded_up(rows: int, sizes_an_octave: int) -> int:
+    """The next of a few sizes, so many from one power of two to the next, so that few shapes are captured."""
+    step = max(1, (1 << rows.bit_length()) // (2 * sizes_an_octave))
+    return rows + -rows % step
 
 
 class CpuGraphedFunction:
@@ -52,9 +58,9 @@ class CpuGraphedFunction:
         if self.calls[shapes] != CAPTURED_AT_CALL:
             return self.function(*arguments)
         result, traced = trace(self.function, arguments)
-        if traced is not None and (graph := CpuGraph(traced)).size <= LARGEST_GRAPH:
+        if traced is not None and (graph := CpuGraph(traced)).size <= KEPT_BYTES:
             self.graphs[shapes] = graph
-        if len(self.graphs) > KEPT_SHAPES:
+        while len(self.graphs) > KEPT_GRAPHS or sum(each.size for each in self.graphs.values()) > KEPT_BYTES:
             oldest = next(iter(self.graphs))
             del self.graphs[oldest], self.calls[oldest]
         return result

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from warpenv.runtime import private
 from warpenv.train import distributed
-from warpenv.train.cpu_graphs import CpuGraphedFunction
+from warpenv.train.cpu_graphs import CpuGraphedFunction, rounded_up
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = Sequence[Tensor | None]
@@ -100,8 +100,7 @@ class Execution:
             while size < needed:
                 size *= 2
         else:
-            step = max(1, (1 << len(rows).bit_length()) // (2 * SIZES_AN_OCTAVE))
-            size = len(rows) + -len(rows) % step
+            size = rounded_up(len(rows), SIZES_AN_OCTAVE)
         return torch.nn.functional.pad(rows, (0, size - len(rows)), value=padding_row)
 
     def release_graphs(self) -> None:

@@ -138,7 +138,8 @@ def lookup(table: Tensor, indices: Tensor) -> Tensor:
     if not table.is_cpu:
         return F.embedding(indices, table)
     # On a CPU the gradient of this takes 0.4 times as long as that of `embedding`.
-    return table.index_select(0, indices.flatten()).view(*indices.shape, table.shape[-1])
+    width = table.shape[-1]
+    return table.gather(0, indices.long().reshape(-1, 1).expand(-1, width)).view(*indices.shape, width)
 
 
 class CompressedLinear(nn.Module):

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from warpenv.train.collect.actor import SKIPPING_PAYS_BELOW, Actor, Decision, Situation
+from warpenv.train.cpu_graphs import rounded_up
 from warpenv.train.execution import Execution
 
-ROWS_STEP = 16  # the rows that are picked are padded to a multiple of this, so that few shapes are captured
+# The rows that are picked are padded, to this many at least, and to one of this many sizes in an octave.
+FEWEST_ROWS, SIZES_AN_OCTAVE = 32, 4
 
 
 def can_skip(actor: Actor, execution: Execution) -> bool:
@@ -51,7 +53,7 @@ class Skipper:
             discrete[:, branch] = mask[:, choices].argmax(-1)
         log_prob[:] = 0
         if len(rows):
-            padded = np.resize(rows, len(rows) + -len(rows) % ROWS_STEP)
+            padded = np.resize(rows, rounded_up(max(len(rows), FEWEST_ROWS), SIZES_AN_OCTAVE))
             drawn = self._graphed_sample(situation, torch.from_numpy(padded))
             discrete[rows], log_prob[rows] = (each.numpy()[: len(rows)] for each in drawn)
         return True
