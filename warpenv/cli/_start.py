@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import shutil
 import sys
 import threading
 from collections.abc import Mapping
@@ -23,9 +24,8 @@ def compile_ahead(env: str, settings: Mapping[str, Any], stack: Any, device: str
     `env` is a name or a run file, and `stack` is None unless it is changed. Whatever is wrong with them is
     left for the run itself to report.
     """
-    if "torch" in sys.modules or not (device == "cpu" or (device == "auto" and _lacks_nvcc())):
-        return
-    if env not in BUILT_IN and not registry.is_config(env):
+    on_cpu = device == "cpu" or (device == "auto" and not shutil.which("nvidia-smi"))
+    if "torch" in sys.modules or not on_cpu or not (env in BUILT_IN or registry.is_config(env)):
         return
     with suppress(ValueError, TypeError, OSError, CompileError):
         run_file = registry.load_config(CONFIGS / f"{env}.yaml" if env in BUILT_IN else env)
@@ -33,14 +33,6 @@ def compile_ahead(env: str, settings: Mapping[str, Any], stack: Any, device: str
             spec = registry.resolve(run_file["env"], **{**run_file["settings"], **settings}).full_spec()
             layout = Layout(spec, "cpu", stack or run_file.get("train", {}).get("stack", 1))
             threading.Thread(target=_compile, args=(source.assemble(layout),), name="compile ahead").start()
-
-
-def _lacks_nvcc() -> bool:
-    try:
-        compilers.nvcc()
-    except CompileError:
-        return True
-    return False
 
 
 def _compile(text: str) -> None:
