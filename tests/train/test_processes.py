@@ -48,5 +48,7 @@ def test_two_processes_learn_together_and_make_the_same_calls(tmp_path):
     check_learning_and_resuming(tmp_path)
     check_graphs(first, second)
     assert first["memory"] == second["memory"] and first["memory"][1]
+    assert first["value_learners"] == second["value_learners"] and first["buffer"] != second["buffer"]
+    assert all(resumed_alike for _, resumed_alike in first["value_learners"])
     assert first["error"] == second["error"] and "replica 6, agent 2" in first["error"]
     assert first["stopped_after"] == second["stopped_after"] == 2

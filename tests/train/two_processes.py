@@ -13,6 +13,7 @@ import torch.distributed as dist
 import warpenv
 from tests.train.test_finite import Boiler
 from tests.train.toys import ALONE, QUICK, Game, greedy_returns, trainer_for, weights_of
+from tests.train.value_toys import Churn, make_trainer
 from warpenv.train import DivergedError, Trainer, distributed, execution, train
 from warpenv.train.runs import run
 
@@ -46,6 +47,22 @@ def resume_with_memory():
     list(whole), list(resumed)
     state = whole.policies["pair"].state_dict().values()
     return [sum(part.sum().item() for part in state), weights_of(resumed).equal(weights_of(whole))]
+
+
+def resume_value_learners():
+    """For QMIX and SAC: a checksum of all that is learned, whether a resume agrees, and one of the buffer."""
+    found = []
+    sac = {"algorithm": "sac", "updates_per_step": 1, "batch_size": 8, "warmup_size": 14}
+    for env, options in (Churn(), {"algorithm": "pqn", "mixer": "qmix"}), (Churn(continuous=True), sac):
+        options = options | {"num_envs": 2, "iterations": 4, "rollout_length": 3, "hidden": [4]}
+        whole = make_trainer(env, **options)
+        whole.iterate()
+        resumed = make_trainer(env, resume=whole.checkpoint(), **options)
+        list(whole), list(resumed)
+        learner = whole.learners["trio"]
+        learned = sum(part.sum().item() for part in [weights_of(whole), *learner.state().values()])
+        found.append([learned, weights_of(resumed).equal(weights_of(whole))])
+    return found, learner.replay_state()["entries.reward"].sum().item()
 
 
 def name_a_nan():
@@ -134,6 +151,7 @@ if __name__ == "__main__":
         learn_and_resume(folder)
         found |= {"error": name_a_nan(), "stopped_after": stop_from_one_process(folder)}
         found["memory"] = resume_with_memory()
+        found["value_learners"], found["buffer"] = resume_value_learners()
         patches.enter_context(log_calls(found["calls"]))
         train_with_graphs(folder, found["own_rows"])
     (folder / f"{rank}.json").write_text(json.dumps(found))

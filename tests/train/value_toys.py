@@ -3,7 +3,7 @@
 import warpenv
 from warpenv import Environment, Group, Spec, State
 from warpenv.evaluation import evaluate
-from warpenv.schema import Continuous, Discrete, Ranges
+from warpenv.schema import And, Continuous, Discrete, Image, Ranges, Set
 from warpenv.train import Trainer
 
 TABLES = """
@@ -134,6 +134,37 @@ class Churn(Environment):
             groups={"trio": Group(3, Continuous(2), action, **options)},
             fields={"luck": State(float)},
         )
+
+
+PICTURES = """
+__device__ void reset(Env& env, Team& team) {
+  team.each(env.pair.size, [&](int i, Random& rng) { env.cue[i] = rng.integer(2); });
+}
+
+__device__ bool step(Env& env, Team& team) {
+  team.each(env.pair, [&](auto agent) { agent.reward = (agent.action > 0) == env.cue[agent.index]; });
+  return true;
+}
+
+__device__ void observe(Env& env, Team& team) {
+  team.each(env.pair, [&](auto agent) {
+    agent.obs.vector.things.push() = 1.f;
+    agent.obs.picture[0][0][0] = 255 * env.cue[agent.index];
+  });
+}
+"""
+
+
+class Pictures(Environment):
+    """One step, in which each agent earns 1 for an action above 0 exactly when its picture is lit."""
+
+    continuous: bool = False
+
+    def declare(self):
+        things = Set(Continuous(1), 2, heads=1, attention_size=2, value_size=2)
+        sees = {"vector": And({"things": things}), "picture": Image(1, 1, 1, encoding_size=8)}
+        pair = Group(2, sees, Ranges(-1, 1) if self.continuous else Discrete(2))
+        return Spec(code=PICTURES, groups={"pair": pair}, fields={"cue": State(int, "pair")})
 
 
 def make_trainer(

@@ -37,6 +37,15 @@ def _run_named_by(argument: str) -> tuple[str, Path | None]:
     return header.source, path
 
 
+def _trainer_settings_among(settings: dict[str, Any], refusal: ValueError) -> str:
+    """The options that were probably meant, where the environment refused settings that the trainer has."""
+    from warpenv.train.runs.config import TrainConfig, algorithms_with
+
+    refused = [key for key in settings if f"unknown setting {key!r}" in str(refusal)]
+    meant = [key for key in refused if key in TrainConfig.model_fields or algorithms_with(key)]
+    return " ".join(f"--set train.{key}={settings[key]}" for key in meant)
+
+
 @click.command()
 @click.argument("env")
 @_options.settings
@@ -78,6 +87,10 @@ def command(
     out = out or Path("runs", Path(env.partition(":")[0]).stem)
     try:
         trainer = train(env, changes, out=out, settings=settings, **options)
+    except ValueError as error:
+        if hint := _trainer_settings_among(settings, error):
+            raise ValueError(f"{error}. To change the trainer, write {hint}") from error
+        raise
     except KeyboardInterrupt as interrupt:
         saved = f": {interrupt}. Continue with --resume" if interrupt.args else ""
         click.echo(f"Interrupted{saved}.", err=True)

@@ -73,6 +73,9 @@ class Algorithm(ABC):
         """The network that it trains, given the one that the group's settings describe."""
         return config.model_copy(update={"head": cls.head})
 
+    def check_self_play(self) -> None:  # noqa: B027
+        """Raise ValueError if it cannot train agents that compete with each other."""
+
     def before_rollout(self, progress: float) -> None:  # noqa: B027
         """Called before each rollout, when the share `progress` of the run is done."""
 

@@ -115,6 +115,14 @@ class PQN(RolloutAlgorithm):
             )
         return QMIX(policy.state_schema, policy.agents, settings.mixer_width).to(policy.device)
 
+    def check_self_play(self) -> None:
+        """Raise ValueError under a mixer."""
+        if self.mixer is not None:
+            raise ValueError(
+                f"`mixer: {self.settings.mixer}` makes the agents of {self.policy.name!r} one team, and "
+                "under self_play they compete: set `mixer: none`"
+            )
+
     def before_rollout(self, progress: float) -> None:
         """Move ε on."""
         self.epsilon.fill_(scheduled(self.settings.epsilon, progress / self.settings.epsilon_decay))

@@ -215,8 +215,8 @@ class SAC(Algorithm):
         parts = [action, acts[:, None].float()]
         if self.sees_joint_action:
             is_other = 1 - torch.eye(policy.agents, device=action.device)[..., None]
-            joint_action = action.detach().view(-1, 1, policy.agents, action.shape[1])
-            parts.append((joint_action * is_other).view(len(action), -1))
+            joint_action = action.detach().reshape(-1, 1, policy.agents, action.shape[1])
+            parts.append((joint_action * is_other).reshape(len(action), -1))
         inputs = inputs._replace(
             obs=policy.observation_normaliser(inputs.obs, policy.member_of(inputs)),
             state=None if inputs.state is None else policy.state_normaliser(inputs.state),

@@ -10,7 +10,16 @@ from warpenv.train.runs.metrics import Metrics
 from warpenv.train.runs.trainer import Trainer
 
 PRINTED_SUMMARIES = 10  # in a run
-SUMMARISED = ("return", "entropy", "kl", "clip_fraction", "explained_variance")
+SUMMARISED = (
+    "return",
+    "entropy",
+    "kl",
+    "clip_fraction",
+    "explained_variance",
+    "q_value",
+    "epsilon",
+    "temperature",
+)
 
 
 class Callback:

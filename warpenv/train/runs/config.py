@@ -1,6 +1,6 @@
 """The settings of a training run: the `train:` section of a run file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -40,6 +40,20 @@ def defaults_of(algorithm: object) -> dict[str, Any]:
     defaults |= known.network_defaults
     defaults |= {name: field.default for name, field in known.Settings.model_fields.items()}
     return {name: value for name, value in defaults.items() if name not in known.unused_network_settings}
+
+
+def algorithms_with(setting: object) -> list[str]:
+    """The names of the algorithms that have a setting of this name as their own."""
+    return [name for name, algorithm in ALGORITHMS.items() if setting in algorithm.Settings.model_fields]
+
+
+def _described(error: ValidationError, known: Iterable[str] = ()) -> str:
+    """Its faults, and for each setting that is unknown here, the algorithms that it belongs to."""
+    words = [describe_invalid(error, known, "setting")]
+    for fault in error.errors():
+        if fault["type"] == "extra_forbidden" and (owners := algorithms_with(name := fault["loc"][0])):
+            words.append(f"{name} needs `algorithm: {'` or `algorithm: '.join(owners)}`")
+    return ". ".join(words)
 
 
 def without_lacking(
@@ -149,9 +163,7 @@ class TrainConfig(GroupConfig):
             try:
                 GroupConfig.model_validate(self._settings_of(name), context=info.context)
             except ValueError as error:
-                reason = (
-                    describe_invalid(error, kind="setting") if isinstance(error, ValidationError) else error
-                )
+                reason = _described(error) if isinstance(error, ValidationError) else error
                 raise ValueError(f"in the group {name!r}: {reason}") from None
         return self
 
@@ -162,7 +174,7 @@ class TrainConfig(GroupConfig):
             return cls.model_validate(settings)
         except ValidationError as error:
             algorithm = algorithm_named(settings.get("algorithm", DEFAULT_ALGORITHM)).Settings
-            reasons = describe_invalid(error, [*cls.model_fields, *algorithm.model_fields], "setting")
+            reasons = _described(error, [*cls.model_fields, *algorithm.model_fields])
             raise ValueError(f"the training settings are wrong: {reasons}") from None
 
     def for_group(self, name: str) -> GroupConfig:

@@ -20,7 +20,7 @@ Lines = dict[str, list[tuple[int, float]]]
 FORMAT_VERSION = 1
 PANELS_ACROSS = 3
 MARK = {"Author": "warpenv"}  # in a PNG's text, which a run's folder knows its curves by
-CURVES = ("return", "entropy", "kl", "clip_fraction", "explained_variance", "speed")
+CURVES = ("return", "entropy", "kl", "clip_fraction", "explained_variance", "q_value", "temperature", "speed")
 
 
 def make_plain(metrics: dict[Any, Any], position: Metrics) -> None:
@@ -137,8 +137,9 @@ def series(records: list[dict[str, Any]], statistic: str) -> Lines:
 
 
 def plot_curves(records: list[dict[str, Any]], path: Path, title: str) -> None:
-    """Draw the learning curves of a run's records into a picture."""
-    draw_panels({curve.replace("_", " "): series(records, curve) for curve in CURVES}, path, title)
+    """Draw the learning curves of a run's records into a picture: the return, and what else they have."""
+    panels = {curve.replace("_", " "): series(records, curve) for curve in CURVES}
+    draw_panels({name: lines for name, lines in panels.items() if lines or name == "return"}, path, title)
 
 
 def draw_panels(panels: dict[str, Lines], path: Path, title: str) -> None:

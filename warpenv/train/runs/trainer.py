@@ -172,6 +172,7 @@ class Trainer:
         if self.config.self_play is None:
             return None
         name = next(iter(self.learners))
+        self.learners[name].check_self_play()
         self_play = SelfPlay(self.sim, self.policies[name], self.config.self_play, self.seed, self.execution)
         if not self_play.learning.all():
             self.share_group(name, self_play.play, self_play.learning, capturable=True)

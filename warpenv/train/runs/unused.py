@@ -51,6 +51,8 @@ def _why_unused(key: str, config: GroupConfig, policy: Policy | None, group: Gro
         return f"{in_another_mode}, and does not learn"
     if key == "shaping" and not group.shaped:
         return "is not declared with shaped=True"
+    if key == "mixer_width" and config.model_dump().get("mixer") != "qmix":
+        return "does not have `mixer: qmix`"
     if key not in NetworkConfig.model_fields:
         return None
     if not config.has_network:
