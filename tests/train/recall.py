@@ -34,9 +34,10 @@ class Recall(Environment):
     forced_at: int = 0  # so the cue is shown only at a forced step
     turnover: float = 0.0  # the chance, at each step, that the second agent dies or spawns
     wage: float = 0.0
+    dead_earn: bool = False
     watched: bool = False  # adds a group that does nothing
 
     def declare(self):
-        pair = Group(2, Continuous(2), Discrete(2), masked=True, mortal=True)
+        pair = Group(2, Continuous(2), Discrete(2), masked=True, mortal=True, dead_earn=self.dead_earn)
         watcher = {"watcher": Group(1, Continuous(1), Discrete(2))} if self.watched else {}
         return Spec(code=RECALL, groups={"pair": pair} | watcher, fields={"cue": State(int, "pair")})

@@ -1,13 +1,15 @@
 """The members axis: several networks of one shape, each with its own rows, run as one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 
-class Members(NamedTuple):
+@dataclass(frozen=True)
+class Members:
     """Who owns each row of a rollout: `count` members take `run` neighbouring rows each, in turn.
 
     Rows count agents first, then replicas. So a member for each agent is `Members(agents, run=1)`, and a

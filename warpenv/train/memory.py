@@ -1,5 +1,6 @@
 """Recurrent layers, which run over one step or over whole sequences that have resets in them."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
@@ -40,8 +41,19 @@ class Memory(nn.Module):
             # Compiling the loop would write out every one of its steps.
             unroll = torch.compiler.disable(self._unroll) if torch.compiler.is_compiling() else self._unroll
             memories = unroll(gates.unflatten(0, starts.shape), memory, starts)
-        outputs = memories if self.KEPT == 1 else memories[:, : self.width]
-        return outputs, memories
+        return self._outputs(memories), memories
+
+    def packed(self, x: Tensor, memory: Tensor, batch_sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The same for rows that are laid out as in torch's `PackedSequence`, with no reset among them."""
+        by_step = []
+        for gates in self.from_inputs(x).split(list(batch_sizes)):
+            memory = self.step(gates, memory[: len(gates)])
+            by_step.append(memory)
+        memories = torch.cat(by_step)
+        return self._outputs(memories), memories
+
+    def _outputs(self, memories: Tensor) -> Tensor:
+        return memories if self.KEPT == 1 else memories[:, : self.width]
 
     def _unroll(self, gates: Tensor, memory: Tensor, starts: Tensor) -> Tensor:
         goes_on = (~starts)[..., None].to(memory.dtype)

@@ -67,6 +67,7 @@ class Inputs(NamedTuple):
     starts: Tensor | None = None  # (steps, sequences), true where memory is zeroed before the step
     whole_replicas: bool = False
     action: Tensor | None = None  # (rows, values) for a critic of actions
+    batch_sizes: tuple[int, ...] | None = None  # in place of `starts`, where sequences are `Packed`
 
 
 class ModelSpec(NamedTuple):
@@ -126,6 +127,8 @@ class Trunk(nn.Module):
             return features, None
         if inputs.memory is None:
             raise ValueError("a network with memory needs `Inputs.memory`: train it on sequences, not rows")
+        if inputs.batch_sizes is not None:
+            return self.memory.packed(features, inputs.memory, inputs.batch_sizes)
         return self.memory(features, inputs.memory, inputs.starts)
 
     def _hidden(self, inputs: Inputs) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,11 +11,13 @@ from torch import Tensor
 from warpenv.train.algorithms.algorithm import Algorithm
 from warpenv.train.collect.actor import SKIPPING_PAYS_BELOW
 from warpenv.train.collect.experience import Experience
+from warpenv.train.collect.packing import Batch, pack
 from warpenv.train.collect.samplers import RowSampler, SequenceSampler, runs_of_rows
-from warpenv.train.execution import Execution
+from warpenv.train.execution import Execution, Function
 from warpenv.train.networks import Inputs
 
 MIN_PADDED_ROWS = 1024  # of a minibatch: a GPU is no quicker on fewer
+PACKING_PAYS_FROM = 1 << 18  # values of memory in a minibatch; on fewer, a CPU graph saves more
 
 
 class RolloutAlgorithm(Algorithm):
@@ -49,8 +52,21 @@ class RolloutAlgorithm(Algorithm):
         self.critic_sample = (t == 0) | ((t + replica) % settings.forced_critic_stride == 0)
 
         self.may_skip = execution.speed.skip_forced and experience.may_be_forced and not self.sequences
+        self.packs = self._packing_pays()
         self.compiled_training_masks = execution.compiled(self.training_masks)
-        self.compiled_value = execution.cpu_graphed(execution.compiled(self.value, self.may_skip))
+        self.compiled_value = self.cpu_graphed(execution.compiled(self.value, self.may_skip))
+
+    def _packing_pays(self) -> bool:
+        """Whether to pack sequences. Their shapes then vary, which suits neither a graph nor the compiler."""
+        execution, policy = self.execution, self.policy
+        is_eager = execution.device.type == "cpu" and not execution.compile
+        can_pack = not (policy.own_model or self.sampler.whole_replicas)
+        is_large = self.sampler.size // self.sampler.minibatches * policy.memory_size >= PACKING_PAYS_FROM
+        return execution.speed.skip_forced and is_eager and can_pack and is_large
+
+    def cpu_graphed(self, function: Function) -> Function:
+        """A function of minibatches as a CPU graph, unless they are packed."""
+        return function if self.packs else self.execution.cpu_graphed(function)
 
     @abstractmethod
     def training_masks(self) -> tuple[Tensor, Tensor]:
@@ -58,20 +74,27 @@ class RolloutAlgorithm(Algorithm):
 
     @abstractmethod
     def value(
-        self, rows: Tensor, final: bool = False, memory: Tensor | None = None
+        self, rows: Batch, final: bool = False, memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """The value of the state at `rows`, in the units of the reward, and the memory after them.
 
         With `final`, it is of the states in which episodes ended there, reached with this `memory`.
         """
 
-    def inputs(self, rows: Tensor, final: bool = False) -> Inputs:
+    def inputs(self, rows: Batch, final: bool = False) -> Inputs:
         """The model's inputs at `rows`, which are grouped as the sampler groups them."""
         return self.experience.inputs(rows, final, self.sampler.whole_replicas)
 
-    def epoch(self, rows: Tensor) -> Tensor:
-        """One pass: (minibatches, rows) of `rows`, or with memory, (minibatches, steps, sequences) of all."""
-        return self.sequences.epoch() if self.sequences else self.sampler.epoch(rows)
+    def epoch(self, rows: Tensor) -> Iterable[Batch]:
+        """One pass: minibatches of `rows`, or with memory, of all sequences."""
+        return map(self._packed, self.sequences.epoch()) if self.sequences else self.sampler.epoch(rows)
+
+    def _packed(self, sequences: Tensor) -> Batch:
+        """Where it pays, the sequences without the rows of the dead and of the agents that do not learn."""
+        if not self.packs:
+            return sequences
+        starts, counted = self.experience.starts(), self.experience.earning & self.experience.learning
+        return pack(sequences, starts.view(-1)[sequences], counted.view(-1)[sequences])
 
     def values(self, rows: Tensor, truncated_rows: Tensor) -> tuple[Tensor, Tensor]:
         """The values at `rows` and at the last time, and those of the final states at `truncated_rows`."""
@@ -92,18 +115,20 @@ class RolloutAlgorithm(Algorithm):
         return values
 
     def values_of_sequences(self) -> tuple[Tensor, Tensor]:
-        """V(s) everywhere, and the critic's memory after each row: (steps + 1, envs * agents, size)."""
+        """V(s) where it counts, and the critic's memory after each row: (steps + 1, sequences, size)."""
         assert self.sequences is not None
-        experience, values, memories = self.experience, [], []
-        for chunk in self.sequences.in_order():
+        experience, policy = self.experience, self.policy
+        values = torch.zeros_like(experience.reward)
+        size = policy.critic_memory_size or policy.memory_size
+        memories = values.new_zeros(len(values), len(self.last_rows), size)
+        for chunk in map(self._packed, self.sequences.in_order()):
             value, memory = self.compiled_value(chunk)
             assert memory is not None
-            values.append(value.view(chunk.shape))
-            memories.append(memory.view(*chunk.shape, -1))
-        all_memories = torch.cat(memories, 1)
+            values.view(-1).scatter_(0, chunk.flatten(), value)
+            memories.view(-1, size).index_copy_(0, chunk.flatten(), memory.float())
         if experience.critic_memory is not None:  # for the next rollout
-            experience.critic_memory.copy_(experience.memory_before(self.last_rows, all_memories))
-        return torch.cat(values, 1).view_as(experience.reward), all_memories
+            experience.critic_memory.copy_(experience.memory_before(self.last_rows, memories))
+        return values, memories
 
     def rows_to_learn(self) -> Tensor | None:
         """The rows that have weight in the loss, or None where picking them out would not pay."""

@@ -19,6 +19,7 @@ from warpenv.train.algorithms.on_rollouts import RolloutAlgorithm
 from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.algorithms.scan import discounted_sums
 from warpenv.train.collect.experience import Experience
+from warpenv.train.collect.packing import Batch
 from warpenv.train.execution import Execution
 from warpenv.train.normalisers import VARIANCE_FLOOR, mean_and_variance
 
@@ -84,7 +85,7 @@ class PPO(RolloutAlgorithm):
 
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_learn = execution.graphed(self.learn)
-        self.graphed_descend = execution.cpu_graphed(self.descend)
+        self.graphed_descend = self.cpu_graphed(self.descend)
         self.compiled_td_errors = execution.compiled(self.td_errors)
         self.compiled_training_table = execution.compiled(self.training_table)
         self.compiled_loss = execution.compiled(self.loss, varying_rows=self.may_skip)
@@ -124,7 +125,7 @@ class PPO(RolloutAlgorithm):
         mean_grad_norm = torch.stack(grad_norms).mean(0, keepdim=True)
         return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics])
 
-    def descend(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+    def descend(self, rows: Batch, table: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step down a minibatch's loss. Returns its `LossStatistics` and the gradient's norm."""
         loss, statistics = self.compiled_loss(rows, table)
         return statistics, self.optimiser.step(loss)
@@ -153,7 +154,7 @@ class PPO(RolloutAlgorithm):
         return td_error, torch.where(terminated | truncated, 0.0, gamma * gae_lambda)
 
     def value(
-        self, rows: Tensor, final: bool = False, memory: Tensor | None = None
+        self, rows: Batch, final: bool = False, memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """V(s) at `rows`, and the critic's memory after them.
 
@@ -191,7 +192,7 @@ class PPO(RolloutAlgorithm):
         statistics = RolloutStatistics(explained_variance, trains_actor.sum() / self.sampler.size)
         return torch.stack([*samples], -1).flatten(0, 2), torch.stack([*statistics])
 
-    def loss(self, rows: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(self, rows: Batch, table: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of a minibatch of rows or of sequences, and its `LossStatistics`, stacked."""
         settings = self.settings
         sample = Sample(*table.index_select(0, rows.flatten()).unbind(1))

@@ -20,6 +20,7 @@ from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.algorithms.scan import discounted_sums
 from warpenv.train.collect.experience import Experience
 from warpenv.train.collect.finite import survived
+from warpenv.train.collect.packing import Batch
 from warpenv.train.collect.rows import as_rows, take
 from warpenv.train.execution import Execution
 from warpenv.train.heads import ActionValues
@@ -102,7 +103,7 @@ class PQN(RolloutAlgorithm):
 
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_learn = execution.graphed(self.learn)
-        self.graphed_descend = execution.cpu_graphed(self.descend)
+        self.graphed_descend = self.cpu_graphed(self.descend)
         self.compiled_loss = execution.compiled(self.loss, varying_rows=self.may_skip)
 
     def _build_mixer(self) -> nn.Module | None:
@@ -188,12 +189,12 @@ class PQN(RolloutAlgorithm):
         returns = discounted_sums(reward + bootstrapped, torch.where(terminated, 0.0, gamma * q_lambda))
         return torch.cat([returns, torch.zeros_like(returns[:1])])
 
-    def descend(self, rows: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def descend(self, rows: Batch, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step down a minibatch's loss. Returns that loss and the gradient's norm."""
         loss = self.compiled_loss(rows, targets, weights)
         return loss.detach(), self.optimiser.step(loss)
 
-    def loss(self, rows: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    def loss(self, rows: Batch, targets: Tensor, weights: Tensor) -> Tensor:
         """The mean of (Q(s, a) - R)² over a minibatch of rows or of sequences, in normalised units."""
         flat = rows.flatten()
         mask, action = self.experience.choices(rows)
@@ -205,7 +206,7 @@ class PQN(RolloutAlgorithm):
         return (weight * (chosen - targets[flat]).square()).sum()
 
     def value(
-        self, rows: Tensor, final: bool = False, memory: Tensor | None = None
+        self, rows: Batch, final: bool = False, memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """max Q(s, a) over the allowed actions at `rows`, in the reward's units, and the memory after them.
 
@@ -221,7 +222,7 @@ class PQN(RolloutAlgorithm):
         return self.policy.value_moments.restore(best, self.policy.members.of(flat)), next_memory
 
     def q_values(
-        self, rows: Tensor, mask: Tensor | None, final: bool = False, memory: Tensor | None = None
+        self, rows: Batch, mask: Tensor | None, final: bool = False, memory: Tensor | None = None
     ) -> tuple[Any, Tensor | None, Any]:
         """Each agent's own `ActionValues` at `rows`, the memory after them, and the state for the mixer."""
         inputs = self.inputs(rows, final)

@@ -9,6 +9,7 @@ from warpenv.policies import GroupActions, Player
 from warpenv.sim.step import RolloutStorage
 from warpenv.train.central import joined_observations
 from warpenv.train.collect.actor import Actor, Decision, new_episodes
+from warpenv.train.collect.packing import Batch, Packed
 from warpenv.train.collect.rows import as_rows, take
 from warpenv.train.collect.skipping import Skipper, can_skip
 from warpenv.train.distributions import Action
@@ -132,7 +133,7 @@ class Experience:
         was_dead = torch.cat([torch.zeros_like(self.alive[:1]), ~self.alive[:-1]])
         return new_episodes(self.storage)[..., None] | was_dead
 
-    def inputs(self, rows: Tensor, final: bool = False, whole_replicas: bool = False) -> Inputs:
+    def inputs(self, rows: Batch, final: bool = False, whole_replicas: bool = False) -> Inputs:
         """The model's inputs at `rows`; with `final`, those that the episodes ending there left.
 
         Rows of the shape (steps, sequences) begin at time 0, and come with their first memory and `starts`.
@@ -143,6 +144,13 @@ class Experience:
         if self.policy.config.central_critic:
             state = self.states(flat[::agents] if whole_replicas else flat, final)
         inputs = Inputs(self.observations(flat, final), flat % agents, state, whole_replicas=whole_replicas)
+        if isinstance(rows, Packed):
+            first = flat[: rows.batch_sizes[0]]
+            return inputs._replace(
+                memory=self._memory_at(first, self.first_memory),
+                critic_memory=self._memory_at(first, self.first_critic_memory),
+                batch_sizes=rows.batch_sizes,
+            )
         if rows.ndim == 1:
             return inputs
         return inputs._replace(
@@ -150,6 +158,12 @@ class Experience:
             critic_memory=take(self.first_critic_memory, rows[0]),
             starts=self.starts().view(-1)[rows],
         )
+
+    def _memory_at(self, rows: Tensor, first_memory: Tensor | None) -> Tensor | None:
+        """The memory at `rows`, each of which is at time 0 or a start."""
+        if first_memory is None:
+            return None
+        return take(first_memory, rows % len(first_memory)).masked_fill_(self.starts().view(-1, 1)[rows], 0)
 
     def observations(self, rows: Tensor, final: bool = False) -> Any:
         """The observations at `rows`, (rows, *shape) or a dict of such."""
@@ -173,6 +187,6 @@ class Experience:
         previous = (rows - memories.shape[1]).clamp(min=0)
         return take(memories.flatten(0, 1), previous).where(self.alive.view(-1, 1)[previous], 0)
 
-    def choices(self, rows: Tensor) -> tuple[Tensor | None, Action]:
+    def choices(self, rows: Batch) -> tuple[Tensor | None, Action]:
         """The masks at `rows`, flattened, and the actions that were drawn under them."""
         return take(self._mask_rows, rows.flatten()), take(self._action_rows, rows.flatten())
