@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +21,7 @@ from warpenv.schema import (
     Discrete,
     DiscreteExclusive,
     Element,
+    Grid,
     Image,
     Null,
     OrExclusive,
@@ -97,7 +99,7 @@ def run(device: str | torch.device, megabytes: float | None = None) -> list[dict
     """
     device = devices.resolve(device)
     size = int(2**20 * (megabytes or (512 if device.type == "cuda" else 128)))
-    suites = (_writers, _stacking, _textures, _encoders)
+    suites = (_writers, _stacking, _textures, _encoders, _grid_encoders)
     return [_measure(case, device) for suite in suites for case in suite(device, size)]
 
 
@@ -211,8 +213,27 @@ def _encoders(device: torch.device, size: int) -> Iterator[Case]:
     def forward(network: nn.Module) -> None:
         network(x)
 
-    def backward(network: nn.Module) -> None:
-        torch.autograd.grad(network(x).sum(), list(network.parameters()))
-
-    for name, work in (("forward", forward), ("forward and backward", backward)):
+    for name, work in (("forward", forward), ("forward and backward", partial(_backward, x=x))):
         yield Case(f"flat encoder: {name}", partial(work, encoder), "plain MLP", partial(work, mlp))
+
+
+def _backward(network: nn.Module, x: Tensor) -> None:
+    torch.autograd.grad(network(x).sum(), list(network.parameters()))
+
+
+def _grid_encoders(device: torch.device, size: int) -> Iterator[Case]:
+    shape, hidden = (5, 5, 8), [64, 64]
+    rows = min(max(1, size // 1024), 65536 if device.type == "cuda" else 4096)
+    cells = torch.randint(4, (rows, *shape), dtype=torch.uint8, device=device)
+    vectors = cells.flatten(1).float()
+    flat = build_encoder(Continuous(vectors.shape[1]), hidden).to(device)
+    for name, element, x in (
+        ("Grid of floats", Grid(*shape), cells.float()),
+        ("Grid of bytes", Grid(*shape, np.uint8), cells),
+        ("Grid with 16 filters", Grid(*shape, np.uint8, filters=16), cells),
+        ("Image", Image(*shape), cells),
+    ):
+        ours = partial(_backward, build_encoder(element, hidden).to(device), x)
+        yield Case(
+            f"5×5×8, forward and backward: {name}", ours, "flat vector", partial(_backward, flat, vectors)
+        )
