@@ -65,6 +65,8 @@ class MaskedMultiCategorical:
         if uniform is None and generator is None and torch.compiler.is_compiling():
             # The Gumbel-max trick has no running sum, so it compiles into one kernel.
             return self._as_actions([(run - _gumbel_negated(run)).argmax(0) for run in self._logits])
+        if uniform is None and self._logits[0].is_cpu:
+            return self._as_actions([_sampled_on_cpu(run.detach(), generator) for run in self._logits])
         if uniform is None:
             uniform = torch.rand(self.action_shape, generator=generator, device=self._logits[0].device)
         choices = []
@@ -110,7 +112,10 @@ class MaskedMultiCategorical:
         return joined.T.reshape(*self.batch_shape, -1)
 
     def _total(self, runs: list[Tensor]) -> Tensor:
-        return _added([run.sum((0, 1)) for run in runs]).view(self.batch_shape)
+        # A sum of one term would still cost a copy.
+        return _added([run.view(-1) if run.shape[:2] == (1, 1) else run.sum((0, 1)) for run in runs]).view(
+            self.batch_shape
+        )
 
 
 class ActionDistribution:
@@ -163,6 +168,13 @@ class ActionDistribution:
 
 def _added(terms: list[Tensor]) -> Tensor:
     return sum(terms[1:], terms[0])  # starting from 0 would cost one more pass
+
+
+def _sampled_on_cpu(logits: Tensor, generator: torch.Generator | None) -> Tensor:
+    """A CPU adds in order, so its running sum is level at impossible choices, and none is first to pass."""
+    reach = logits.softmax(0).cumsum(0)
+    threshold = torch.rand(logits.shape[1:], generator=generator, device="cpu") * reach[-1]  # below the total
+    return (reach > threshold).max(0).indices
 
 
 def _gumbel_negated(like: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from warpenv.runtime import private
 
+_SEQUENCES = (tuple, list)
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -66,7 +68,7 @@ def leaves(tree: Any, kind: type) -> list[Any]:
     found, pending = [], [tree]
     while pending:
         each = pending.pop()
-        if isinstance(each, tuple | list):
+        if isinstance(each, _SEQUENCES):
             pending += reversed(each)
         elif isinstance(each, dict):
             pending += reversed(each.values())
@@ -81,7 +83,7 @@ def mapped(function: Callable[[Any], Any], tree: Any, kind: type) -> Any:
         return function(tree)
     if isinstance(tree, dict):
         return {key: mapped(function, each, kind) for key, each in tree.items()}
-    if isinstance(tree, tuple | list):
+    if isinstance(tree, _SEQUENCES):
         parts = [mapped(function, each, kind) for each in tree]
         return getattr(type(tree), "_make", type(tree))(parts)
     return tree
