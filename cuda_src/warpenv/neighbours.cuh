@@ -4,7 +4,7 @@
 // boxes, which adapts to crowds where a grid would not. A box also knows its lowest id, so that a pile of
 // coincident points is pruned like any other.
 #pragma once
-#include "warpenv/api/sort.cuh"
+#include "warpenv/radix_sort.cuh"
 
 // A CPU build keeps one copy of a search, which halves the time to compile it.
 #if WARPENV_GPU || WARPENV_TEAM_SIZE == 1
@@ -236,12 +236,12 @@ template <int N> struct Search {
 
 // For each point i that seeks(i), nearest[k][i] becomes its k-th nearest other point j that is_target(j), closer than
 // `within`; ties go to the lower j. Every other entry becomes −1. Call it between phases.
-template <int K, int N, class X, class Y, class Seeks, class IsTarget>
-WARPENV_FN void find_nearest(const Env& env, Team& team, View<int, K, N> nearest, X x, Y y, Seeks seeks,
+template <int Space, int K, int N, class X, class Y, class Seeks, class IsTarget>
+WARPENV_FN void find_nearest(View<int, Space> space, Team& team, View<int, K, N> nearest, X x, Y y, Seeks seeks,
                              IsTarget is_target, float within = INFINITY) {
   static_assert(X::size == N && Y::size == N, "the coordinates and the result must have the same number of points");
-  static_assert(decltype(Env::neighbour_space)::size >= Search<N>::SPACE, "neighbour_fields() was given too few points");
-  const Search<N> search{{env.neighbour_space._at, Search<N>::SPACE}};
+  static_assert(Space >= Search<N>::SPACE, "neighbour_fields() was given too few points");
+  const Search<N> search{{space._at, Search<N>::SPACE}};
   team.each(N, [&](int i) {
     const float at_x = x[i], at_y = y[i];
     const bool finite = (fabsf(at_x) < INFINITY) & (fabsf(at_y) < INFINITY), seeker = seeks(i), target = is_target(i);
@@ -250,6 +250,12 @@ WARPENV_FN void find_nearest(const Env& env, Team& team, View<int, K, N> nearest
     search.codes()[i] = (finite ? role : NEITHER) << (2 * CURVE_BITS);
   });
   search.template run<K>(team, {nearest._at, K * N}, within);
+}
+
+// The same, in the space that `neighbour_fields` declares.
+template <class AnyEnv, class... Arguments>
+WARPENV_FN auto find_nearest(const AnyEnv& env, Team& team, Arguments... arguments) -> decltype(void(env.t)) {
+  find_nearest(env.neighbour_space, team, arguments...);
 }
 
 }  // namespace warpenv::neighbours

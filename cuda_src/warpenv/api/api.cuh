@@ -2,6 +2,7 @@
 #pragma once
 #include "warpenv/api/agents.cuh"
 #include "warpenv/api/masks.cuh"
+#include "warpenv/api/ordering.cuh"
 #include "warpenv/api/team.cuh"
 #include "warpenv/api/tokens.cuh"
 #include "warpenv/api/writers.cuh"

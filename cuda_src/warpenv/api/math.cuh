@@ -91,6 +91,29 @@ WARPENV_FN float tanh(float x) {
   return copysignf(below_one / (below_one + 2), x);
 }
 
+// |x|^y = 2^(y log2 |x|). The exponent needs more bits than the result has, so it is a double.
+WARPENV_FN float magnitude_of_power(float x, float y) {
+  x = fabsf(x);
+  int n = int(uint32_t(__float_as_int(x)) - __float_as_int(0.70710678f)) >> 23;
+  double m = __int_as_float(__float_as_int(x) - (uint32_t(n) << 23)), s = (m - 1) / (m + 1), z = s * s;
+  double ln_m = 2 * s * (1 + z * (1 / 3. + z * (1 / 5. + z * (1 / 7. + z * (1 / 9. + z * (1 / 11. + z * (1 / 13.)))))));
+  double exponent = y * (n * LN2 + ln_m);
+  float high = exponent, low = exponent - high;
+  float result = exp(high);
+  result = fabsf(high) < 88.7f ? mad(result, low, result) : result;
+  float at_extreme = (x == 0) == (y < 0) ? INFINITY : 0.f;
+  result = (x == 0) | (x == INFINITY) ? at_extreme : result;
+  return x == 1 ? 1.f : (x != x) | (y != y) ? NAN : result;
+}
+
+WARPENV_FN float pow(float x, float y) {
+  const bool whole = floorf(y) == y, odd = whole & (floorf(y * 0.5f) != y * 0.5f);
+  float result = magnitude_of_power(x, y);
+  result = odd ? copysignf(result, x) : result;
+  result = !whole & (x < 0) & (x > -INFINITY) ? NAN : result;
+  return (y == 0) | (x == 1) ? 1.f : result;
+}
+
 // As in C, a NaN loses to a number.
 WARPENV_FN float fmin(float a, float b) { return (b < a) | (a != a) ? b : a; }
 WARPENV_FN float fmax(float a, float b) { return (b > a) | (a != a) ? b : a; }
@@ -105,6 +128,7 @@ WARPENV_FN float fmax(float a, float b) { return (b > a) | (a != a) ? b : a; }
 #define expm1f warpenv::math::expm1
 #define logf warpenv::math::log
 #define log1pf warpenv::math::log1p
+#define powf warpenv::math::pow
 #define tanhf warpenv::math::tanh
 #define fminf warpenv::math::fmin
 #define fmaxf warpenv::math::fmax

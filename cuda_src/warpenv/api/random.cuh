@@ -4,6 +4,10 @@
 
 namespace warpenv {
 
+template <class Values> struct SizeOf { static constexpr int value = Values::size; };
+template <class T, int N> struct SizeOf<T[N]> { static constexpr int value = N; };
+template <class Values> constexpr int SIZE_OF = SizeOf<std::remove_cv_t<std::remove_reference_t<Values>>>::value;
+
 struct Words { uint32_t a, b, c, d; };
 
 WARPENV_FN Words philox(Words x, uint32_t key_low, uint32_t key_high) {
@@ -30,10 +34,12 @@ class Random {
       : counter{item, now.t, now.episode, 0}, key_low(now.key_low), key_high(now.key_high + 4 * phase + now.stage) {}
   Random(const Random&) = delete;  // a copy would repeat the draws
 
+  // Draws 4 × number to 4 × number + 3 of this stream, whatever has been drawn so far.
+  WARPENV_FN Words block(uint32_t number) const { return philox({counter.a, counter.b, counter.c, number}, key_low, key_high); }
+
   WARPENV_FN uint32_t bits() {
     if (left == 0) {
-      ready = philox(counter, key_low, key_high);
-      ++counter.d;
+      ready = block(counter.d++);
       left = 4;
     }
     const uint32_t next = ready.a;
@@ -51,6 +57,20 @@ class Random {
   WARPENV_FN int integer(int count) { return __umulhi(bits(), count); }
   WARPENV_FN int integer(int low, int high) { return low + integer(high - low); }
   WARPENV_FN bool bernoulli(float probability) { return uniform() < probability; }
+
+  // These take a field, a row of one, or a plain array. Every order is as likely (Fisher and Yates).
+  template <class Values> WARPENV_FN void shuffle(Values&& values) {
+    for (int i = 1; i < SIZE_OF<Values>; ++i) {
+      const int other = integer(i + 1);
+      const auto held = values[i];
+      values[i] = values[other];
+      values[other] = held;
+    }
+  }
+  template <class Values> WARPENV_FN void permutation(Values&& order) {
+    for (int i = 0; i < SIZE_OF<Values>; ++i) order[i] = i;
+    shuffle(order);
+  }
 
   WARPENV_FN float normal(float mean = 0, float deviation = 1) {  // Box–Muller
     float radius = sqrtf(-2 * logf(1 - uniform()));

@@ -93,6 +93,11 @@ class Team {
     return Random(now, ++phase, 0);
   }
 
+  // Four words of the stream that an item of phase number `stream` would get. It starts no phase.
+  WARPENV_FN Words random_block(uint32_t stream, uint32_t item, uint32_t number) const {
+    return Random(now, stream, item).block(number);
+  }
+
   // Reductions are phases too. Every member gets the result, which is summed in a fixed order.
   template <class Range, class Term> WARPENV_FN auto sum(Range range, Term term, Line line = Line::here()) {
     return reduce(range, zero(range, term), term, value_only(), [](auto a, auto b) { return a + b; }, line);
@@ -106,15 +111,17 @@ class Team {
   template <class Range, class Term> WARPENV_FN bool any(Range range, Term term, Line line = Line::here()) {
     return reduce(range, 0, term, [](auto value, int) { return value ? 1 : 0; }, [](int a, int b) { return a | b; }, line);
   }
-  // The lowest index among the least terms; −1 for an empty range.
+  // The lowest index among the least terms, or among the greatest; −1 for an empty range.
   template <class Range, class Term> WARPENV_FN int argmin(Range range, Term term, Line line = Line::here()) {
-    using T = decltype(zero(range, term));
-    auto rank = [](T value, int index) { return Ranked<T>{value, uint32_t(index)}; };
-    auto better = [](Ranked<T> a, Ranked<T> b) {
-      bool second = (b.value < a.value) | ((b.value == a.value) & (b.index < a.index));
-      return Ranked<T>{second ? b.value : a.value, second ? b.index : a.index};
-    };
-    return reduce(range, rank(highest(T()), -1), term, rank, better, line).index;
+    return first_best(range, highest(zero(range, term)), term, [](auto a, auto b) { return a < b; }, line);
+  }
+  template <class Range, class Term> WARPENV_FN int argmax(Range range, Term term, Line line = Line::here()) {
+    return first_best(range, lowest(zero(range, term)), term, [](auto a, auto b) { return a > b; }, line);
+  }
+  // The terms joined by `join(a, b)`, which must not care about their order.
+  template <class Range, class T, class Term, class Join>
+  WARPENV_FN T fold(Range range, T identity, Term term, Join join, Line line = Line::here()) {
+    return reduce(range, identity, term, value_only(), join, line);
   }
 
  private:
@@ -125,6 +132,16 @@ class Team {
   // Zero in the type that the terms add up to.
   template <class Range, class Term> static WARPENV_FN auto zero(Range range, Term term) {
     return decltype(call_body(0, term, *(Random*)nullptr, as_range(range)._any_item()) + 0)();
+  }
+
+  template <class Range, class T, class Term, class Beats>
+  WARPENV_FN int first_best(Range range, T worst, Term term, Beats beats, Line line) {
+    auto rank = [](T value, int index) { return Ranked<T>{value, uint32_t(index)}; };
+    auto better = [=](Ranked<T> a, Ranked<T> b) {
+      bool second = beats(b.value, a.value) | ((b.value == a.value) & (b.index < a.index));
+      return Ranked<T>{second ? b.value : a.value, second ? b.index : a.index};
+    };
+    return reduce(range, rank(worst, -1), term, rank, better, line).index;
   }
 
   template <class Range, class T, class Term, class Wrap, class Join>
