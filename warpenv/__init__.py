@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from warpenv.declare.environment import Compiled, Environment, Size
     from warpenv.declare.spec import Constant, Group, Parameter, Scratch, Spec, State
     from warpenv.registry import make
+    from warpenv.rules.objects.draws import parallel
     from warpenv.sim.simulator import Simulator
     from warpenv.sim.snapshot import Snapshot
     from warpenv.sim.step import Step
@@ -29,6 +30,7 @@ __all__ = [
     "State",
     "Step",
     "make",
+    "parallel",
     "register",
 ]
 # Each name is imported on first use, so that `import warpenv` does not wait for torch.
@@ -36,6 +38,7 @@ _NAMES_BY_MODULE = {
     "warpenv.declare.environment": ("Compiled", "Environment", "Size"),
     "warpenv.declare.spec": ("Constant", "Group", "Parameter", "Scratch", "Spec", "State"),
     "warpenv.registry": ("make",),
+    "warpenv.rules.objects.draws": ("parallel",),
     "warpenv.sim.simulator": ("Simulator",),
     "warpenv.sim.snapshot": ("Snapshot",),
     "warpenv.sim.step": ("Step",),

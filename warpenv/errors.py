@@ -21,6 +21,10 @@ class CompileError(WarpenvError):
     """A compiler is missing, or rejected a kernel."""
 
 
+class RulesError(CompileError):
+    """Rules in Python cannot be translated. The message has the author's line, and what to write instead."""
+
+
 class DeviceError(WarpenvError):
     """The device that was asked for cannot be used."""
 

@@ -79,13 +79,15 @@ def make(
     *,
     debug: bool = False,
     stack: int = 1,
+    interpret: bool = False,
     **settings: Any,
 ) -> "Simulator":
     """A simulator of `num_envs` replicas: by default a YAML file's number, or one.
 
     `env` is anything that `resolve` takes, and `settings` change its settings. `device` is auto, cpu or
     cuda[:N]. `autoreset` is same_step, next_step or disabled. `stack` joins that many of the latest
-    observations. `debug` builds the kernel for a debugger, with every check.
+    observations. `debug` builds the kernel for a debugger, with every check. `interpret` runs rules that are
+    written in Python in CPython, with no compiler, so that `breakpoint()` works.
 
     Raises ValueError for a bad argument or setting, CompileError for bad rules, DeviceError for a device
     that cannot be used, and OutOfMemoryError for a batch that cannot fit.
@@ -94,7 +96,7 @@ def make(
 
     if num_envs is None:
         num_envs = load_config(str(env)).get("num_envs", 1) if is_config(env) else 1
-    return Simulator(resolve(env, **settings), num_envs, device, autoreset, debug, stack)
+    return Simulator(resolve(env, **settings), num_envs, device, autoreset, debug, stack, interpret)
 
 
 def built_in_name(env: Environment) -> str | None:

@@ -18,7 +18,7 @@ _COMPILED = "compiled"
 INT_MAX = 2**31 - 1
 # Settings are given as keywords beside these, so one of the same name could never be set.
 _ARGUMENTS = {
-    **dict.fromkeys(("num_envs", "device", "autoreset", "debug", "stack"), "warpenv.make"),
+    **dict.fromkeys(("num_envs", "device", "autoreset", "debug", "stack", "interpret"), "warpenv.make"),
     **dict.fromkeys(
         ("autoreset_mode", "render_mode", "tensors", "group", "others", "keep_dead"), "the adapters"
     ),

@@ -123,8 +123,10 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    """An environment under fixed settings. The rules are in the file `source`, or in the string `code`.
+    """An environment under fixed settings.
 
+    Rules in C++ are in the file `source`, or in the string `code`. With neither, the rules are the
+    environment's methods `reset`, `step` and `observe`.
     docs/kernel-api.md describes each argument. Raises ValueError for one that is invalid.
     """
 
@@ -140,8 +142,8 @@ class Spec:
     check_indices: bool = True  # False lets an index out of range corrupt memory, except under `debug`
 
     def __post_init__(self) -> None:
-        if (self.source is None) == (self.code is None):
-            raise ValueError("a Spec needs either source= (a .cu file) or code= (its text)")
+        if self.source is not None and self.code is not None:
+            raise ValueError("a Spec takes either source= (a .cu file) or code= (its text), and not both")
         if not self.groups:
             raise ValueError("a Spec needs at least one group")
         for entries, kind in ((self.groups, Group), (self.fields, Field), (self.sizes, int)):
@@ -160,6 +162,11 @@ class Spec:
             raise ValueError(f"world_reward must be sum or mean, got {self.world_reward!r}")
         if self.team_size not in (None, 1, *range(32, 1025, 32)):
             raise ValueError(f"team_size must be 1 or a multiple of 32 up to 1024, got {self.team_size!r}")
+
+    @property
+    def has_python_rules(self) -> bool:
+        """Whether the rules are the environment's methods, and have not been translated."""
+        return self.source is None and self.code is None
 
     @property
     def num_agents(self) -> int:
@@ -181,3 +188,11 @@ class Spec:
                     f"nor one of {', '.join(known)}"
                 )
         return tuple(map(int, shape))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslatedSpec(Spec):
+    """A Spec whose `code` was translated from Python, with the scratch that it needs among the fields."""
+
+    loops_in_order: tuple[str, ...] = ()  # a message for each loop of the author's that is not parallel
+    ingredients: tuple[tuple[str, str], ...] = ()  # the name and content of each function that was read

@@ -1,6 +1,8 @@
 """A compiled environment with its memory: what the Simulator and the adapters launch."""
 
 import struct
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,28 +17,47 @@ from warpenv.runtime.faults import Faults
 from warpenv.runtime.plan.layout import Layout, nbytes
 
 
-class Engine:
-    """The kernel, its data and its record of faults. `run` and `sample` take packed arguments."""
+def _compiled(layout: Layout, debug: bool, device: torch.device, num_envs: int) -> devices.Kernel:
+    try:
+        return devices.kernel_type(device)(layout, source.assemble(layout, debug), debug, device, num_envs)
+    except CompileError as error:
+        if size := header.size_at_fault(str(error)):
+            raise ValueError(
+                f"a size cannot be called {size!r}: it becomes a constant in the kernel, where C or "
+                "warpenv already has that name; rename it"
+            ) from error
+        raise
 
-    def __init__(self, spec: Spec, num_envs: int, device: torch.device, stack: int, debug: bool) -> None:
-        kernel_type = devices.kernel_type(device)
-        self.layout = layout = Layout(spec, kernel_type.target, stack)
+
+class Engine:
+    """The kernel, its data and its record of faults. `run` and `sample` take packed arguments.
+
+    `interpreter` makes what runs in place of a compiled kernel, on a CPU.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        num_envs: int,
+        device: torch.device,
+        stack: int,
+        debug: bool,
+        interpreter: Callable[[Layout, DataManager], Any] | None = None,
+    ) -> None:
+        self.layout = layout = Layout(
+            spec, "cpu" if interpreter else devices.kernel_type(device).target, stack
+        )
         outputs = num_envs * sum(map(nbytes, layout.outputs))
         with memory.room_for(
             f"a batch of {num_envs:,} replicas", data_bytes(layout, num_envs), device, outputs
         ):
             self.data = DataManager(layout, num_envs, device)
+        self.is_compiled = interpreter is None
         self.faults = Faults(device)
         self._alarm = self.faults.alarm
-        try:
-            self.kernel = kernel_type(layout, source.assemble(layout, debug), debug, device, num_envs)
-        except CompileError as error:
-            if size := header.size_at_fault(str(error)):
-                raise ValueError(
-                    f"a size cannot be called {size!r}: it becomes a constant in the kernel, where C or "
-                    "warpenv already has that name; rename it"
-                ) from error
-            raise
+        self.kernel: Any = (
+            interpreter(layout, self.data) if interpreter else _compiled(layout, debug, device, num_envs)
+        )
         addresses = [tensor.data_ptr() for tensor in (self.faults.record, *self.data.tensors.values())]
         self._table = np.array([num_envs, self.data.pitch, *addresses], np.uint64).tobytes()
         self.pack_outputs = struct.Struct(f"{len(layout.outputs)}Q").pack  # addresses, in the layout's order

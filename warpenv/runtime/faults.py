@@ -29,6 +29,22 @@ _MESSAGES = {
     FaultKind.DIVISION_OVERFLOWS: "{place}: integer division of the least integer by -1 overflows ({who})",
 }
 
+
+def error_of(
+    kind: FaultKind,
+    replica: int,
+    name: str = "",
+    agent: int = -1,
+    value: int = 0,
+    limit: int = 0,
+    place: str = "",
+) -> KernelError:
+    """The error for a fault. An `agent` of −1 is none."""
+    who = f"replica {replica}" + (f", agent {agent}" if agent >= 0 else "")
+    details = {"name": name, "value": value, "limit": limit, "last": limit - 1}
+    return KernelError(_MESSAGES[kind].format(who=who, place=place, **details))
+
+
 # A kernel still in flight may ring the alarm of a simulator that is gone, so alarms are reused, never freed.
 _spare_alarms: dict[str, list[torch.Tensor]] = {"cpu": [], "cuda": []}
 
@@ -58,13 +74,6 @@ class Faults:
         if not found["kind"]:
             return
         self.record.copy_(self._blank)
-        found["name"] = found["name"].decode(errors="replace")
-        raise KernelError(
-            _MESSAGES[found["kind"]].format(
-                who=f"replica {found['replica']}"
-                + (f", agent {found['agent']}" if found["agent"] >= 0 else ""),
-                place=f"{found['file'].decode(errors='replace')}:{found['line']}",
-                last=found["limit"] - 1,
-                **found,
-            )
-        )
+        name, file = (found[text].decode(errors="replace") for text in ("name", "file"))
+        details = {key: found[key] for key in ("agent", "value", "limit")}
+        raise error_of(found["kind"], found["replica"], name, place=f"{file}:{found['line']}", **details)

@@ -34,9 +34,11 @@ def compiled_loop() -> Callable[[bytes], int]:
     return ctypes.PyDLL(str(compilers.host_library(_SOURCE, ["-O2"]))).any_moved
 
 
-def watch(tensors: Sequence[Tensor], addresses: Sequence[int]) -> Callable[[], object]:
+def watch(
+    tensors: Sequence[Tensor], addresses: Sequence[int], may_compile: bool = True
+) -> Callable[[], object]:
     """A function that is true if some tensor is not at its address. The caller keeps `tensors` alive."""
-    if private.address_function is None:
+    if private.address_function is None or not may_compile:
         return lambda: list(map(Tensor.data_ptr, tensors)) != list(addresses)
     words = [private.address_function, len(tensors)]
     for tensor, address in zip(tensors, addresses, strict=True):

@@ -7,7 +7,7 @@ a call, and a Step on the host keeps the memory that it was made with alive.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import getitem
 from typing import Any
 
@@ -43,7 +43,9 @@ class Outputs:
     def __init__(self, engine: Engine, num_envs: int, device: torch.device, keep_final: bool) -> None:
         self._engine, self._num_envs, self._device = engine, num_envs, device
         self._on_host = device.type == "cpu"
-        moves.compiled_loop()  # now, so that no step waits for a compiler
+        self._watch = partial(moves.watch, may_compile=engine.is_compiled)
+        if engine.is_compiled:
+            moves.compiled_loop()  # now, so that no step waits for a compiler
         self._token = object()  # marks this simulator's Steps, without keeping it alive
         # Without same-step reset the last observation is the final one, and one tensor serves as both.
         paths = [leaf.path for leaf in engine.layout.outputs]
@@ -94,11 +96,11 @@ class Outputs:
         if binding is None or binding.owner is not self._token:
             return self._bind(self._checked(out))  # the caller put it together, or another simulator made it
         if binding.has_moved is None:
-            binding.has_moved = moves.watch(binding.tensors, binding.addresses)
+            binding.has_moved = self._watch(binding.tensors, binding.addresses)
         if binding.has_moved():
             binding.addresses = [tensor.data_ptr() for tensor in self._checked(out)]
             binding.packed = self.pack(binding.addresses)
-            binding.has_moved = moves.watch(binding.tensors, binding.addresses)
+            binding.has_moved = self._watch(binding.tensors, binding.addresses)
         return binding
 
     def rollout(self, steps: int) -> RolloutStorage:

@@ -1,7 +1,7 @@
 """The settings of a running simulator, and what has to change with one of them."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from pydantic_core import PydanticSerializationError
 
 from warpenv.declare.environment import INT_MAX, Environment, with_settings
+from warpenv.declare.spec import Spec
 from warpenv.runtime.codegen import header
 from warpenv.runtime.data import DataManager
 from warpenv.runtime.plan.layout import Layout
@@ -23,7 +24,8 @@ class Settings:
     `numbers` names the settings that the kernel reads. The others reach it only through `declare()`.
     """
 
-    def __init__(self, env: Environment, layout: Layout) -> None:
+    def __init__(self, env: Environment, layout: Layout, declare: Callable[[Environment], Spec]) -> None:
+        self._declare = declare
         self.env, self._target, self._stack = env, layout.tiling.target, layout.stack
         self.numbers = [
             array.name
@@ -90,7 +92,7 @@ class Settings:
         return env
 
     def _layout(self, env: Environment) -> Layout:
-        return Layout(env.full_spec(), self._target, self._stack)
+        return Layout(self._declare(env), self._target, self._stack)
 
     def _same_kernel_as(self, before: Layout, env: Environment, changes: Mapping[str, Any]) -> Layout:
         """The layout of `env`, unless the `changes` that led to it need another kernel."""
@@ -141,4 +143,6 @@ def _same(a: Any, b: Any) -> bool:
 
 def _compiled(layout: Layout) -> object:
     arrays = [replace(array, value=None) for array in layout.data]
+    if layout.spec.has_python_rules:  # they are interpreted, and have no header
+        return layout.spec.groups, layout.spec.global_state, layout.spec.sizes, arrays
     return header.generate(layout, False), layout.spec.source, layout.spec.code, arrays

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from warpenv.declare.environment import Environment
 from warpenv.errors import WarpenvError
+from warpenv.rules.interpreter.kernel import InterpreterKernel
+from warpenv.rules.specs import compiled_spec, python_spec
 from warpenv.runtime import private, seeding
 from warpenv.runtime.backends import devices
 from warpenv.runtime.data import DataManager
@@ -55,14 +58,22 @@ class Simulator:
         autoreset: Autoreset = "same_step",
         debug: bool = False,
         stack: int = 1,
+        interpret: bool = False,
     ) -> None:
         if autoreset not in _MODE_FLAGS:
             raise ValueError(f"autoreset must be one of {', '.join(_MODE_FLAGS)}, got {autoreset!r}")
-        self.spec = env.full_spec()
-        self.num_envs, self.device = _count(num_envs, "num_envs"), devices.resolve(device)
+        if interpret and str(device) not in ("auto", "cpu"):
+            raise ValueError(f"interpret=True runs on the CPU, and device is {device!r}")
+        declare = python_spec if interpret else compiled_spec
+        self.spec = declare(env)
+        self.num_envs = _count(num_envs, "num_envs")
+        self.device = torch.device("cpu") if interpret else devices.resolve(device)
         self.autoreset, self.stack = autoreset, stack
-        self._engine: Engine | None = Engine(self.spec, self.num_envs, self.device, stack, debug)
-        self._settings = Settings(env, self._open_engine().layout)
+        interpreter = partial(InterpreterKernel, env) if interpret else None
+        self._engine: Engine | None = Engine(self.spec, self.num_envs, self.device, stack, debug, interpreter)
+        self._settings = Settings(env, self._open_engine().layout, declare)
+        if interpret:
+            self._open_engine().kernel.settings = self._settings
         self.data.guard_settings(frozenset(self._settings.numbers), self._settings.change)
         self.groups = {name: group.stacked(stack) for name, group in self.spec.groups.items()}
         self.global_state = self.spec.global_state

@@ -86,6 +86,12 @@ template <class T> WARPENV_FN Cursor<T> item_of(Cursor<T> at, int i, int count, 
   return transposed ? at.from(i).every(count) : at.from(i * item_size);
 }
 
+// A group's observations as plain values, for rules that were translated from Python.
+template <class T, int Count, int Size, bool Transposed> struct AgentRows {
+  Cursor<T> _at;
+  WARPENV_FN T& operator()(int agent, int i) const { return item_of(_at, agent, Count, Size, Transposed)[i]; }
+};
+
 template <class Item, int Count, int ItemSize, bool Transposed> struct Array : Writer {
   static constexpr int size = Count;
   using Writer::Writer;

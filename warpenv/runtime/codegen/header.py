@@ -3,8 +3,10 @@
 import re
 
 from warpenv.declare.description import BUILT_IN_MEMBERS, ActuatorDescription, GroupDescription
+from warpenv.declare.spec import Spec, TranslatedSpec
 from warpenv.runtime.codegen import action_table, cpp
 from warpenv.runtime.codegen.definitions import Definitions, Member, initialiser
+from warpenv.runtime.codegen.translated import member_name
 from warpenv.runtime.codegen.writers import Writers, dotted
 from warpenv.runtime.plan import staging
 from warpenv.runtime.plan.layout import Layout, Location, Observed
@@ -14,13 +16,10 @@ from warpenv.runtime.protocol import FAULT_RECORD, CallFlag, FaultKind
 def generate(layout: Layout, debug: bool) -> str:
     """All that precedes the rules. Raises ValueError where two of the author's names would become one."""
     spec, tiling = layout.spec, layout.tiling
-    if taken := [name for name in (*spec.groups, *spec.fields) if name in BUILT_IN_MEMBERS]:
-        raise ValueError(
-            f"a field, setting or group cannot be called {taken[0]!r}: every Env has that member"
-        )
-    cpp.check_distinct([*BUILT_IN_MEMBERS, *spec.groups, *spec.fields], "fields, settings and groups")
-    cpp.check_distinct(spec.sizes, "sizes")
-    cpp.check_distinct(spec.metrics, "metrics")
+    is_translated = isinstance(spec, TranslatedSpec)
+    if not is_translated:
+        _check_names(spec)
+    sizes = {} if is_translated else layout.env.sizes  # the translator has put in their values
     macros = {
         "GPU": tiling.target == "cuda",
         "DEBUG": debug,
@@ -45,15 +44,25 @@ def generate(layout: Layout, debug: bool) -> str:
             "}",
             '#include "warpenv/api/api.cuh"',
             "namespace warpenv::plan {",
-            *_Plan(layout).lines(),
+            *(_FlatPlan if is_translated else _Plan)(layout).lines(),
             "}",
             "using Env = warpenv::plan::Env;",
             "WARPENV_FN void reset(Env& env, Team& team);",
             "WARPENV_FN bool step(Env& env, Team& team);",
             "WARPENV_FN void observe(Env& env, Team& team);",
-            *(_size(name, size) for name, size in layout.env.sizes.items()),
+            *(_size(name, size) for name, size in sizes.items()),
         ]
     )
+
+
+def _check_names(spec: Spec) -> None:
+    if taken := [name for name in (*spec.groups, *spec.fields) if name in BUILT_IN_MEMBERS]:
+        raise ValueError(
+            f"a field, setting or group cannot be called {taken[0]!r}: every Env has that member"
+        )
+    cpp.check_distinct([*BUILT_IN_MEMBERS, *spec.groups, *spec.fields], "fields, settings and groups")
+    cpp.check_distinct(spec.sizes, "sizes")
+    cpp.check_distinct(spec.metrics, "metrics")
 
 
 def _size(name: str, size: int) -> str:
@@ -116,22 +125,8 @@ class _Plan:
 
     def _env(self, groups: dict[str, str]) -> list[str]:
         """`Env` and its base `Settings`, with the functions that make them."""
-        layout = self.layout
-        settings, fields = self._fields()
-        metrics = [
-            Member("float&", name, f"{_array(total)}::in(at.tile)(at.r)")
-            for name, (total, _) in layout.metrics.items()
-        ]
-        members = [
-            Member("const int", "t", "Time::in(at.tile)(at.r)"),
-            *fields,
-            *(Member(f"Agents<{group}>", name, "{at}") for name, group in groups.items()),
-            Member(f"Everyone<{', '.join(groups.values())}>", "everyone", "{at}"),
-            self.types.bundle("metrics", metrics),
-            Member("const Requirement", "require", "{}"),
-        ]
-        if layout.global_state:
-            members.append(self._writer("global_state", layout.global_state, agent="-1"))
+        settings, members = self._members(groups)
+        members.insert(0, Member("const int", "t", "Time::in(at.tile)(at.r)"))
         base = self.types.aggregate("settings", settings)
         made = cpp.braced(["settings", *(member.value for member in members)])
         return [
@@ -140,6 +135,25 @@ class _Plan:
             f"WARPENV_FN Settings settings(const Tile& tile) {{ return {initialiser(settings)}; }}",
             f"WARPENV_FN Env env(Replica at, const Settings& settings) {{ return {made}; }}",
         ]
+
+    def _members(self, groups: dict[str, str]) -> tuple[list[Member], list[Member]]:
+        """Those of `Settings`, and the rest of `Env`'s."""
+        layout = self.layout
+        settings, fields = self._fields()
+        metrics = [
+            Member("float&", name, f"{_array(total)}::in(at.tile)(at.r)")
+            for name, (total, _) in layout.metrics.items()
+        ]
+        members = [
+            *fields,
+            *(Member(f"Agents<{group}>", name, "{at}") for name, group in groups.items()),
+            Member(f"Everyone<{', '.join(groups.values())}>", "everyone", "{at}"),
+            self.types.bundle("metrics", metrics),
+            Member("const Requirement", "require", "{}"),
+        ]
+        if layout.global_state:
+            members.append(self._writer("global_state", layout.global_state, agent="-1"))
+        return settings, members
 
     def _fields(self) -> tuple[list[Member], list[Member]]:
         """The shared scalars, which are read once and held by value, and the other fields."""
@@ -159,8 +173,7 @@ class _Plan:
     def _group(self, group: GroupDescription) -> str:
         arrays, actions = self.layout.groups[group.name], group.actions
         table = self.types.struct("actions", action_table.members(actions))
-        members = self._agent(group, table)
-        agent = self.types.aggregate("agent", members)
+        maker = self._agent_maker(group, table)
         constants = cpp.constants(
             size=group.size,
             first_id=group.first_id,
@@ -178,9 +191,14 @@ class _Plan:
             constants,
             *_aliases(arrays),
             f"static WARPENV_FN const char* name() {{ return {cpp.string(group.name)}; }}",
-            f"static WARPENV_FN {agent} agent(Replica at, int i) {{ return {initialiser(members)}; }}",
+            maker,
         ]
         return self.types.struct("group", body, table)
+
+    def _agent_maker(self, group: GroupDescription, table: str) -> str:
+        members = self._agent(group, table)
+        agent = self.types.aggregate("agent", members)
+        return f"static WARPENV_FN {agent} agent(Replica at, int i) {{ return {initialiser(members)}; }}"
 
     def _agent(self, group: GroupDescription, table: str) -> list[Member]:
         observations = self.layout.observations[group.name]
@@ -253,3 +271,53 @@ class _Plan:
         ]
         self.parts.append(self.types.struct("part", body))
         return self.parts[-1]
+
+
+class _FlatPlan(_Plan):
+    """For rules that were translated from Python. They work out every offset, so `Env` has only cursors."""
+
+    _COLUMNS = (
+        *(("Reward", "reward"), ("Shaped", "shaped_reward"), ("Alive", "alive")),
+        *(("Choices", "choices"), ("Values", "values"), ("DraftMask", "mask")),
+    )
+
+    def _agent_maker(self, group: GroupDescription, table: str) -> str:
+        return ""
+
+    def _members(self, groups: dict[str, str]) -> tuple[list[Member], list[Member]]:
+        layout = self.layout
+        settings, members = [], []
+        for field in layout.env.fields:
+            name, array = member_name("field", field.name), layout.fields[field.name]
+            if field.writable or field.shape:
+                members.append(_cursor(name, array))
+            else:
+                settings.append(
+                    Member(f"const {cpp.TYPES[field.dtype]}", name, f"access({_array(array)}::in(tile)(0))")
+                )
+        members += [
+            _cursor(member_name("metric", name), total) for name, (total, _) in layout.metrics.items()
+        ]
+        for group, arrays in layout.groups.items():
+            members += [
+                _cursor(member_name(kind, group), arrays[key]) for key, kind in self._COLUMNS if key in arrays
+            ]
+            members += [
+                self._rows(member_name("obs", group, key), each)
+                for key, each in layout.observations[group].items()
+            ]
+        if layout.global_state:
+            members.append(self._rows("global_state", layout.global_state))
+        return settings, members
+
+    def _rows(self, name: str, observed: Observed) -> Member:
+        element, is_transposed = observed.element, bool(observed.transposed)
+        kind = (
+            f"AgentRows<{cpp.TYPES[element.dtype]}, {observed.count}, {element.size}, {int(is_transposed)}>"
+        )
+        return Member(kind, name, cpp.braced([f'at.draft<{self._part(observed)}>("")']))
+
+
+def _cursor(name: str, array: Location) -> Member:
+    value_type = f"{'const ' if array.kind == 'Shared' else ''}{cpp.TYPES[array.dtype]}"
+    return Member(f"Cursor<{value_type}>", name, f'at.cursor<{_array(array)}>("")')

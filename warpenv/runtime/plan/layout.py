@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from warpenv.declare.description import FieldDescription, GroupDescription, describe
-from warpenv.declare.spec import MAX_STACK, Spec, State
+from warpenv.declare.spec import MAX_STACK, Spec, State, TranslatedSpec
 from warpenv.runtime.plan import staging
 from warpenv.runtime.plan.geometry import SHARED_MEMORY, Target, Tiling, default_team_size
 from warpenv.schema import Element, Grid, Image, stacked
@@ -228,6 +228,10 @@ class Layout:
     ) -> Observed:
         on_gpu, narrow, count = self.tiling.target == "cuda", self.tiling.narrow, math.prod(axes)
         transposable = not on_gpu and not narrow and element.dtype == np.float32
+        if count == 1 and isinstance(
+            self.spec, TranslatedSpec
+        ):  # it writes by offset, and knows no inner array
+            transposable = False
         transposed = staging.transposed_items(element, count, route) if transposable else {}
         observed = Observed(route, element, count, stack, transposed)
 

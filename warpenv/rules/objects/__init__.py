@@ -1,0 +1,1 @@
+"""`self`, groups, agents, writers and random draws as Python rules see them, compiled or interpreted."""

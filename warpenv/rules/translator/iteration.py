@@ -1,0 +1,274 @@
+"""What a `for` can run over."""
+
+import enum
+from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from warpenv.rules.objects.agents import Agents, Everyone, groups_in
+from warpenv.rules.translator import arithmetic
+from warpenv.rules.translator.affine import known_difference
+from warpenv.rules.translator.arrays import Array, as_array, as_scalar, item, what_is
+from warpenv.rules.translator.cells import detached, settled
+from warpenv.rules.translator.ir import INT, Const, Expr, Origin
+from warpenv.rules.translator.positions import Unsupported
+from warpenv.rules.translator.scalars import cast, coming_from, const, is_number, op
+from warpenv.rules.translator.sequences import pick, spelt_out
+from warpenv.rules.translator.static import Running
+from warpenv.rules.translator.tracing import Value, frozen, loop, trace
+
+MOST_WRITTEN_OUT = 4  # rounds over a tuple of constants. More become a loop over a table
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Rounds that share one body. Without a `count` it is one round, which needs no loop."""
+
+    count: Expr | None
+    item: Callable[[Expr], Value]  # of the round with this number in the stretch
+
+    @property
+    def length(self) -> Expr:
+        return const(1) if self.count is None else self.count
+
+
+@dataclass(frozen=True)
+class Rounds(Running):
+    """The items of a loop."""
+
+    stretches: list[Stretch]
+    have_own_streams: bool = False
+    vouched: bool = False
+
+    @property
+    def length(self) -> Expr:
+        return reduce(arithmetic.add, [const(0), *(stretch.length for stretch in self.stretches)])
+
+    @property
+    def is_written_out(self) -> bool:
+        return all(stretch.count is None for stretch in self.stretches)
+
+    def with_offsets(self) -> Iterator[tuple[Expr, Stretch]]:
+        """Each stretch, after the number of its first round."""
+        first: Expr = const(0)
+        for stretch in self.stretches:
+            yield first, stretch
+            first = arithmetic.add(first, stretch.length)
+
+    def __repr__(self) -> str:
+        return "the items of a loop"
+
+
+@dataclass(frozen=True)
+class Range(Running):
+    """A range whose ends are known only as the rules run."""
+
+    start: Expr
+    stop: Expr
+    step: Expr
+
+    def rounds(self) -> Rounds:
+        start, stop, step = self.start, self.stop, self.step
+        span = known_difference(stop, start)
+        if span is not None and isinstance(step, Const):
+            count: Expr = const(len(range(0, span, int(step.value))))
+        elif step == const(1):
+            count = arithmetic.subtract(stop, start)
+        else:
+            count = arithmetic.negative(arithmetic.floor_divide(arithmetic.subtract(start, stop), step))
+        bounds = min(start.bounds[0], stop.bounds[0] + 1), max(start.bounds[1], stop.bounds[1] - 1)
+        if step.bounds[0] > 0:
+            bounds = start.bounds[0], max(start.bounds[0], stop.bounds[1] - 1)
+
+        def number(k: Expr) -> Expr:
+            value = coming_from(arithmetic.add(start, arithmetic.multiply(k, step)), Origin.PYTHON)
+            within = max(bounds[0], value.bounds[0]), min(bounds[1], value.bounds[1])
+            return value if within == value.bounds else op("same", "{0}", value, dtype=INT, bounds=within)
+
+        count = count if count.bounds[0] >= 0 else arithmetic.greatest(count, const(0))
+        return Rounds([Stretch(frozen(count, "count"), number)])
+
+    def contains(self, value: Value) -> Expr:
+        number, step = as_scalar(value), self.step
+        ascends = arithmetic.bitwise_and(
+            arithmetic.less_equal(self.start, number), arithmetic.less(number, self.stop)
+        )
+        if step == const(1) and number.dtype.kind != "f":
+            return coming_from(ascends, Origin.PYTHON)
+        descends = arithmetic.bitwise_and(
+            arithmetic.less(self.stop, number), arithmetic.less_equal(number, self.start)
+        )
+        between = arithmetic.where(arithmetic.greater(step, const(0)), ascends, descends)
+        on_a_step = arithmetic.equal(
+            arithmetic.modulo(arithmetic.subtract(number, self.start), step), const(0)
+        )
+        return coming_from(arithmetic.bitwise_and(between, on_a_step), Origin.PYTHON)
+
+    def __repr__(self) -> str:
+        return "a range whose length depends on data"
+
+
+def as_range(value: range | Range) -> Range:
+    return (
+        value if isinstance(value, Range) else Range(const(value.start), const(value.stop), const(value.step))
+    )
+
+
+def make_range(*arguments: Value) -> range | Range:
+    """`range(…)`."""
+    numbers = [as_scalar(each) for each in arguments]
+    if any(number.dtype.kind == "f" for number in numbers):
+        raise TypeError("range takes integers, and this is a float: write int(…), and divide with //")
+    if all(isinstance(number, Const) for number in numbers) or not 1 <= len(numbers) <= 3:
+        return range(*(int(number.bounds[0]) for number in numbers))
+    given = [frozen(cast(number, INT), "end") for number in numbers]
+    start, stop, step = [const(0), *given, const(1)] if len(given) == 1 else [*given, const(1)][:3]
+    return Range(start, stop, step)
+
+
+class Generator(Running):
+    """A generator expression. `each(visit)` translates its loops, with `visit(item)` innermost."""
+
+    def __init__(self, each: Callable[[Callable[[Value], None]], None]) -> None:
+        self.each = each
+
+    def __repr__(self) -> str:
+        return "a generator"
+
+
+def _one_by_one(items: Value) -> Rounds:
+    return Rounds([Stretch(None, lambda _, each=each: each) for each in settled(list(items))])  # type: ignore[misc]
+
+
+def _is_table(items: Value) -> bool:
+    """Whether the items are known numbers, or rows of them that are all alike."""
+    if all(isinstance(each, tuple | list) and len(each) == len(items[0]) for each in items):
+        return all(_is_table(column) for column in zip(*items, strict=True))
+    kinds = {isinstance(each, float) for each in items}
+    return all(is_number(each) and not isinstance(each, enum.Enum) for each in items) and len(kinds) == 1
+
+
+def rounds_of(value: Value) -> Rounds:
+    """Raises TypeError for what a loop cannot run over."""
+    if isinstance(value, Rounds):
+        return value
+    if isinstance(value, range | Range):
+        return as_range(value).rounds()
+    if isinstance(value, Agents | Everyone):
+        return Rounds(
+            [Stretch(const(size), agent) for size, agent in groups_in(value)], have_own_streams=True
+        )
+    if isinstance(value, Array | np.ndarray) and value.ndim:
+        array = detached(settled(value if isinstance(value, Array) else as_array(value)))
+        return Rounds([Stretch(const(array.shape[0]), lambda k: spelt_out(item(array, k)))])
+    if isinstance(value, tuple | list) and len(value) > MOST_WRITTEN_OUT and _is_table(value):
+        return Rounds([Stretch(const(len(value)), lambda k: pick(value, k, "the tuple"))])
+    if isinstance(value, tuple | list | str | dict | KeysView | ValuesView | ItemsView | enum.EnumType):
+        return _one_by_one(value)
+    if isinstance(value, Generator):
+        raise Unsupported("a generator can go to sum, min, max, any or all. Here, write a list or a loop")
+    advice = ": write range(…)" if isinstance(value, Expr) or is_number(value) else ""
+    raise TypeError(f"a loop cannot run over {what_is(value)}{advice}")
+
+
+def each(iterable: Value, visit: Callable[[Value], None], hint: str = "i", is_authors: bool = False) -> None:
+    """Translate the loops over `iterable`, with `visit(item)` as their body."""
+    if isinstance(iterable, Generator):
+        iterable.each(visit)
+        return
+    rounds = rounds_of(iterable)
+    with trace().streams.rounds(rounds.have_own_streams) as begin:
+        for first, stretch in rounds.with_offsets():
+            if not trace().reachable or stretch.count == const(0):
+                continue
+            with _numbers(stretch, hint, vouched=rounds.vouched, is_authors=is_authors) as k:
+                begin(arithmetic.add(first, k))
+                visit(stretch.item(k))
+
+
+@contextmanager
+def _numbers(stretch: Stretch, hint: str, **kind: bool) -> Iterator[Expr]:
+    if stretch.count is None:
+        yield const(0)
+    else:
+        with loop(stretch.count, hint, **kind) as k:
+            yield k
+
+
+def enumerated(iterable: Value, start: Value = 0) -> Rounds:
+    """`enumerate(…)`."""
+    rounds, start = rounds_of(iterable), settled(start)
+
+    def numbered(first: Expr, stretch: Stretch) -> Stretch:
+        def pair(k: Expr) -> Value:
+            number = arithmetic.add(arithmetic.add(first, k), as_scalar(start))
+            return int(number.value) if isinstance(number, Const) else number, stretch.item(k)
+
+        return replace(stretch, item=pair)
+
+    return replace(rounds, stretches=[numbered(*each) for each in rounds.with_offsets()])
+
+
+def zipped(*iterables: Value, strict: bool = False) -> Rounds:
+    """`zip(…)`."""
+    all_rounds = [rounds_of(iterable) for iterable in iterables]
+    lengths = [rounds.length for rounds in all_rounds]
+    if strict and len(set(lengths)) > 1:
+        raise ValueError("zip was told to be strict, and the lengths differ or depend on data")
+    shortest = frozen(reduce(arithmetic.least, lengths), "count")
+    if all(isinstance(length, Const) for length in lengths):
+        shortest = const(min(length.bounds[0] for length in lengths))
+    leader = max(all_rounds, key=lambda rounds: (rounds.is_written_out, len(rounds.stretches)))
+    if len(leader.stretches) > 1 and not isinstance(shortest, Const):
+        raise Unsupported("zip cannot join these with a range whose length depends on data: use indices")
+
+    def joined(first: Expr, stretch: Stretch) -> Stretch:
+        def items(k: Expr) -> Value:
+            number = arithmetic.add(first, k)
+            return tuple(stretch.item(k) if each is leader else _item_at(each, number) for each in all_rounds)
+
+        if len(leader.stretches) == 1 and stretch.count is not None:
+            return Stretch(shortest, items)
+        left = max(0, min(stretch.length.bounds[0], shortest.bounds[0] - first.bounds[0]))
+        return Stretch(None if stretch.count is None and left else const(left), items)
+
+    return Rounds(
+        [joined(*each) for each in leader.with_offsets()],
+        any(rounds.have_own_streams for rounds in all_rounds),
+        any(rounds.vouched for rounds in all_rounds),
+    )
+
+
+def _item_at(rounds: Rounds, number: Expr) -> Value:
+    if len(rounds.stretches) == 1:
+        return rounds.stretches[0].item(number)
+    for first, stretch in rounds.with_offsets():
+        within = arithmetic.subtract(number, first)
+        if within.bounds[0] >= 0 and within.bounds[1] < stretch.length.bounds[0]:
+            return stretch.item(within)
+    raise Unsupported("zip cannot join these two: loop over one of them with enumerate")
+
+
+def reversed_(iterable: Value) -> Rounds:
+    """`reversed(…)`."""
+
+    def backwards(stretch: Stretch) -> Stretch:
+        last = arithmetic.subtract(stretch.length, const(1))
+
+        def mirrored(k: Expr) -> Value:
+            number = arithmetic.subtract(last, k)
+            if number.bounds[0] < 0:  # which the count of the loop rules out
+                number = op("same", "{0}", number, dtype=INT, bounds=(0, number.bounds[1]))
+            return stretch.item(number)
+
+        return replace(stretch, item=mirrored)
+
+    return Rounds([backwards(stretch) for stretch in reversed(rounds_of(iterable).stretches)])
+
+
+def vouched_for(iterable: Value) -> Rounds:
+    """`warpenv.parallel(…)`."""
+    return replace(rounds_of(iterable), have_own_streams=True, vouched=True)

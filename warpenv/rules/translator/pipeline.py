@@ -1,0 +1,152 @@
+"""The stages in order: trace each function, prune it, schedule it, place its temporaries, and write C++."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+
+from warpenv.declare.description import EnvDescription, describe
+from warpenv.declare.environment import Environment
+from warpenv.declare.spec import Scratch, Spec, TranslatedSpec
+from warpenv.rules.objects.base import STAGES, Stage
+from warpenv.rules.objects.world import World
+from warpenv.rules.translator import calls, ir
+from warpenv.rules.translator.aliases import Aliases
+from warpenv.rules.translator.arrays import as_scalar
+from warpenv.rules.translator.choosing import truth
+from warpenv.rules.translator.dependence import loops_in_order
+from warpenv.rules.translator.emitting import Emitter, scratch_name
+from warpenv.rules.translator.machine import TranslatingMachine
+from warpenv.rules.translator.placement import Placement
+from warpenv.rules.translator.positions import Position, Unsupported, refusal
+from warpenv.rules.translator.pruning import pruned
+from warpenv.rules.translator.scalars import op
+from warpenv.rules.translator.scheduling import Scheduler
+from warpenv.rules.translator.streams import Streams
+from warpenv.rules.translator.tracing import Shared, Trace, Value, emit, tracing
+from warpenv.runtime.plan.geometry import WARP, default_team_size
+
+LEAST_GAIN = 3  # how many times quicker a warp must play a step than one thread, to be worth its 32 threads
+MOST_NARROW_WORK = (
+    8000  # operations in a step. More cannot be written out, and so would not vectorise across replicas
+)
+RECURSION_LIMIT = 20_000  # an `elif` is nested in the branch before it, and takes a few of Python's frames
+# What a mistake in the rules raises, in the translator as it would in Python.
+_MISTAKES = Unsupported, ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError
+
+
+@dataclass
+class _Function:
+    trace: Trace
+    body: ir.Body
+    scheduler: Scheduler
+
+
+def translate(env: Environment, spec: Spec) -> TranslatedSpec:
+    """`spec`, with the methods of `env` as its C++ rules. Raises RulesError for what cannot be translated."""
+    description, shared = describe(spec), Shared(calls.call)
+    with _deep_recursion():
+        functions = {stage: _traced(env, description, stage, shared) for stage in STAGES}
+        in_order = [note for each in functions.values() for note in _notes_on(each.body)]
+        team_size = _team_size(spec, description, functions)
+        is_narrow, placement = team_size == 1, Placement()
+        emitter = Emitter(placement)
+        for stage, function in functions.items():
+            with _refusing(function.trace):
+                body = function.body if is_narrow else function.scheduler.scheduled(function.body)
+                placement.add(body, is_narrow)
+                emitter.function(stage, body, function.scheduler.work, is_narrow)
+    scratch = {scratch_name(dtype): Scratch(dtype, size) for dtype, size in placement.sizes.items()}
+    changes: dict[str, Value] = {
+        "code": emitter.text(),
+        "fields": {**spec.fields, **scratch},
+        "team_size": team_size,
+    }
+    return TranslatedSpec(
+        **{each.name: getattr(spec, each.name) for each in fields(Spec)} | changes,
+        loops_in_order=tuple(dict.fromkeys(in_order)),
+        ingredients=tuple(sorted(shared.ingredients.values())),
+    )
+
+
+@contextmanager
+def _deep_recursion() -> Iterator[None]:
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual, RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(usual)
+
+
+@contextmanager
+def _refusing(now: Trace) -> Iterator[None]:
+    try:
+        with tracing(now):
+            yield
+    except RecursionError:
+        raise refusal(
+            Unsupported("this is nested too deeply: look the cases up in a table"), now.position
+        ) from None
+    except _MISTAKES as error:
+        if not now.types_changed:  # or else a type that was too narrow may be to blame
+            raise refusal(error, now.position) from None
+
+
+def _traced(env: Environment, description: EnvDescription, stage: Stage, shared: Shared) -> _Function:
+    """Trace the function until every variable has the widest type that it is given."""
+    method = getattr(type(env), stage)
+    code = method.__code__
+    while True:
+        now = Trace(shared, Position(code.co_filename, stage, code.co_firstlineno, 0, None, None))
+        with _refusing(now):
+            now.aliases, now.streams = Aliases(), Streams()
+            machine = TranslatingMachine(description, stage)
+            convert = _termination if stage == "step" else _nothing
+            result = calls.inline(calls.as_function(method), (World(machine, env, description),), {}, convert)
+            now.reachable = True
+            machine.publish_masks()
+            if stage == "step":
+                emit(ir.Evaluate(op("return", "return {0}", as_scalar(result or False), dtype=ir.BOOL)))
+        if not now.types_changed:
+            return _Function(now, pruned(now.body), Scheduler())
+
+
+def _termination(result: Value) -> Value:
+    if isinstance(result, tuple | list):
+        raise Unsupported(
+            "step returns one bool, whether the episode terminates: give rewards as agent.reward"
+        )
+    return truth(result)
+
+
+def _nothing(result: Value) -> None:
+    if result is not None:
+        raise Unsupported("reset and observe return nothing: write fields in reset, and agent.obs in observe")
+
+
+def _notes_on(body: ir.Body) -> Iterator[str]:
+    for loop, conflict in loops_in_order(body):
+        places = dict.fromkeys(map(str, conflict.places))
+        yield "\n".join(
+            [f"{loop.position}", f"  runs in order, since {conflict}", *(f"  {each}" for each in places)]
+        )
+
+
+def _team_size(spec: Spec, description: EnvDescription, functions: dict[Stage, _Function]) -> int:
+    """That of the Spec, or one thread for rules that are small or mostly serial."""
+    alone = in_team = 1.0
+    for stage, function in functions.items():
+        with _refusing(function.trace):
+            times = (
+                function.scheduler.time_alone(function.body),
+                function.scheduler.time_in_team(function.body),
+            )
+        if stage != "reset":
+            alone, in_team = alone + times[0], in_team + times[1]
+    usual = default_team_size(description)
+    if spec.team_size:
+        return spec.team_size
+    if alone < LEAST_GAIN * in_team:
+        return 1
+    return WARP if usual == 1 and alone > MOST_NARROW_WORK else usual
