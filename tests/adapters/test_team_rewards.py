@@ -24,6 +24,13 @@ def test_vector_env():
     assert info["final_info"]["shaped_rewards"]["squad"].tolist() == [[-2, -2, -2]]
 
 
+@pytest.mark.slow
+def test_a_lone_agent_has_a_plain_shaped_reward():
+    envs = VectorEnv(Squad, 2, device="cpu", size=1)
+    envs.reset(seed=0)
+    assert envs.step(np.zeros(2, int))[-1]["shaped_reward"].tolist() == [-1, -1]
+
+
 def test_a_dead_row_is_truncated_and_not_terminated():
     envs = GroupVectorEnv(Squad, num_envs=1, device="cpu", max_episode_steps=2)
     envs.reset(seed=0)

@@ -23,9 +23,12 @@ __device__ void observe(Env& env, Team& team) {
 
 class Squad(warpenv.Environment):
     dead_earn: bool = True
+    size: int = SIZE
     team_size: int = 1
     max_episode_steps: int | None = 7
 
     def declare(self):
-        squad = Group(SIZE, Continuous(1), Discrete(2), mortal=True, dead_earn=self.dead_earn, shaped=True)
+        squad = Group(
+            self.size, Continuous(1), Discrete(2), mortal=True, dead_earn=self.dead_earn, shaped=True
+        )
         return Spec(code=RULES, groups={"squad": squad}, team_size=self.team_size)
