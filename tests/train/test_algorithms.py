@@ -129,7 +129,7 @@ def test_an_assessment_has_q_values_in_the_units_of_the_reward():
 @pytest.mark.parametrize("options", [PQN, PQN | {"mixer": "qmix"}, SAC, SAC | {"central_critic": True}])
 def test_a_cue_is_read_from_a_dict_of_a_set_and_an_image(options):
     env = Pictures(continuous=options["algorithm"] == "sac")
-    assert greedy_return(train_fully(env, iterations=30, learning_rate=0.01, **options)) == 1
+    assert greedy_return(train_fully(env, learning_rate=0.003, **options | {"hidden": [64, 64]})) == 1
 
 
 @SLOW

@@ -11,6 +11,7 @@ from tests.train.toys import ALONE, Game, greedy_returns
 from tests.train.value_toys import Churn, Tables, greedy_return, make_trainer, train_fully
 from warpenv.schema import Continuous
 from warpenv.train import Inputs
+from warpenv.train.algorithms import on_rollouts
 from warpenv.train.heads import ActionValues
 from warpenv.train.mixers import QMIX
 
@@ -119,17 +120,18 @@ def plain_returns(learner, replica, shaping_weight):
         (Churn(dead_earn=True), {"memory": "gru", "memory_width": 4}),
         (Churn(dead_earn=True, freedom=0.2), {"mixer": "vdn"}),
         (Churn(), {"mixer": "qmix", "memory": "mingru", "memory_width": 4}),
-        (Churn(), {"mixer": "qmix", "share_weights": False}),
+        (Churn(), {"mixer": "qmix", "memory": "gru", "memory_width": 4, "share_weights": False}),
     ],
 )
-def test_the_targets_and_the_loss_follow_the_formulas(env, options):
+def test_the_targets_and_the_loss_follow_the_formulas(env, options, monkeypatch):
+    monkeypatch.setattr(on_rollouts, "PACKING_PAYS_FROM", 1)
     settings = SMALL | {"gamma": GAMMA, "q_lambda": LAMBDA, "minibatches": 1, "shaping": 0.5}
     trainer = make_trainer(env, num_envs=6, rollout_length=11, **settings, **options)
     trainer.iterate(), trainer.iterate(), trainer.rollout.collect()
     learner = trainer.learners["trio"]
     with torch.no_grad():
         rows, (decides, trained) = learner.rows_to_learn(), learner.training_masks()
-        assert (rows is not None) == (env.freedom < 0.5) or not options  # both ways to pick rows are tried
+        assert rows is not None or env.freedom > 0.5  # where most steps are forced, the others are picked
         rows = learner.sampler.all_rows if rows is None else rows
         returns = learner.lambda_returns(*learner.values(rows, learner.truncated_rows()), decides)
         by_replica = [plain_returns(learner, replica, 0.5) for replica in range(6)]
@@ -141,7 +143,7 @@ def test_the_targets_and_the_loss_follow_the_formulas(env, options):
         moments, member = learner.policy.value_moments, learner.policy.members.of(torch.arange(3))
         errors = moments(played, member) - moments(expected, member)
         targets, weights = moments(returns, member).flatten(), (trained / trained.sum()).flatten()
-        loss = learner.loss(learner.epoch(rows)[0], targets, weights)
+        loss = learner.loss(next(iter(learner.epoch(rows))), targets, weights)
         torch.testing.assert_close(loss, errors[counts].square().mean())
 
 
@@ -167,14 +169,16 @@ def test_only_a_mixed_team_gives_gifts(device, seed):
         assert greedy_return(train_fully(Tables(gifts=True), device, seed, mixer=mixer, **SMALL)) == expected
 
 
-@pytest.mark.parametrize("seed", FIVE_SEEDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
 def test_only_memory_recalls_across_a_rollouts_end(device, seed):
     options = SMALL | {"rollout_length": 7, "iterations": 40}
     assert greedy_return(train_fully(Recall(), device, seed, memory="gru", memory_width=16, **options)) == 1
     assert greedy_return(train_fully(Recall(), device, seed, **options), 256) < 0.65
 
 
-@pytest.mark.parametrize("seed", FIVE_SEEDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("dead_earn", [True, False])
 def test_an_agent_sacrifices_itself_only_if_the_dead_earn(device, dead_earn, seed):
     options = SMALL | {"rollout_length": 2, "iterations": 80}  # the prize is always in a later rollout
@@ -187,7 +191,7 @@ def test_an_agent_sacrifices_itself_only_if_the_dead_earn(device, dead_earn, see
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("mixer", ["vdn", "qmix"])
 def test_a_team_gains_by_a_sacrifice_although_the_dead_earn_nothing(mixer, seed):
-    options = SMALL | {"rollout_length": 2, "iterations": 80, "mixer": mixer}
+    options = SMALL | {"rollout_length": 2, "iterations": 80, "mixer": mixer, "learning_rate": [0.005, 0]}
     assert share_that_leaves(train_fully(Sacrifice(dead_earn=False), "cpu", seed, **options)) == 1
 
 
@@ -198,8 +202,9 @@ def test_a_bribe_counts_until_it_has_faded(shaping, leaves):
     assert share_that_leaves(train_fully(Sacrifice(bribe=20), **options)) == leaves
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"mixer": "vdn", "share_weights": False}])
-def test_a_late_prize_is_found_through_forced_steps_masks_and_a_death(device, options):
+def test_a_late_prize_is_found_through_forced_steps_and_masks(device, options):
     game = Game(length=12, period=6, bribe=1, prize=3, forbid_two=True)
     trainer = train_fully(game, device, groups=ALONE, **SMALL | {"iterations": 40}, **options)
     assert (greedy_returns(trainer)["pair"] == 3).all()

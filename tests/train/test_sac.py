@@ -23,7 +23,6 @@ SMALL = {
     "warmup_size": 0,
     "tau": 0.1,
 }
-FIVE_SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))]
 GAMMA, NOISE = 0.9, 0.7
 
 
@@ -170,12 +169,18 @@ def test_nothing_is_learned_before_the_warm_up_and_then_the_targets_follow_by_ta
     torch.testing.assert_close(list(learner.target_critics.parameters()), expected)
 
 
+def test_an_agent_learns_to_stay_where_that_pays(device):
+    trainer = train_fully(Sliders(prize=0.1, safety=1), device, iterations=8, **SMALL)
+    assert greedy_return(trainer) == 1 and trainer.iterate()["return/pair"] > 0.8  # a coin earns 0.55
+
+
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(OutOfMemoryError, match=r"of 'agent'.* 10,000,000,000,000, needs 440,000\.00 GB"):
         Trainer(warpenv.make("pendulum", 2, "cpu"), {"algorithm": "sac", "buffer_size": 10**13})
 
 
-@pytest.mark.parametrize("seed", FIVE_SEEDS)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("dead_earn", [True, False])
 def test_an_agent_sacrifices_itself_only_if_the_dead_earn(device, dead_earn, seed):
     trainer = train_fully(Sliders(dead_earn=dead_earn, prize=10, safety=1), device, seed, **SMALL)
@@ -192,7 +197,7 @@ def test_a_bribe_fades_in_the_steps_that_are_already_stored(shaping, expected):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_only_memory_recalls(seed):
-    options = SMALL | {"iterations": 30, "batch_size": 128}
+    options = SMALL | {"iterations": 15, "batch_size": 128}
     assert (
         greedy_return(train_fully(Sliders(recall=1), "cpu", seed, memory="gru", memory_width=8, **options))
         > -0.05

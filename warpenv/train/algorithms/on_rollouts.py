@@ -60,9 +60,13 @@ class RolloutAlgorithm(Algorithm):
         """Whether to pack sequences. Their shapes then vary, which suits neither a graph nor the compiler."""
         execution, policy = self.execution, self.policy
         is_eager = execution.device.type == "cpu" and not execution.compile
-        can_pack = not (policy.own_model or self.sampler.whole_replicas)
+        can_pack = not (policy.own_model or self.network_takes_whole_replicas())
         is_large = self.sampler.size // self.sampler.minibatches * policy.memory_size >= PACKING_PAYS_FROM
         return execution.speed.skip_forced and is_eager and can_pack and is_large
+
+    def network_takes_whole_replicas(self) -> bool:
+        """Whether the policy's network, and not only the loss, needs each replica's agents side by side."""
+        return self.sampler.whole_replicas
 
     def cpu_graphed(self, function: Function) -> Function:
         """A function of minibatches as a CPU graph, unless they are packed."""
@@ -87,9 +91,9 @@ class RolloutAlgorithm(Algorithm):
 
     def epoch(self, rows: Tensor) -> Iterable[Batch]:
         """One pass: minibatches of `rows`, or with memory, of all sequences."""
-        return map(self._packed, self.sequences.epoch()) if self.sequences else self.sampler.epoch(rows)
+        return map(self.batch_of, self.sequences.epoch()) if self.sequences else self.sampler.epoch(rows)
 
-    def _packed(self, sequences: Tensor) -> Batch:
+    def batch_of(self, sequences: Tensor) -> Batch:
         """Where it pays, the sequences without the rows of the dead and of the agents that do not learn."""
         if not self.packs:
             return sequences
@@ -121,7 +125,7 @@ class RolloutAlgorithm(Algorithm):
         values = torch.zeros_like(experience.reward)
         size = policy.critic_memory_size or policy.memory_size
         memories = values.new_zeros(len(values), len(self.last_rows), size)
-        for chunk in map(self._packed, self.sequences.in_order()):
+        for chunk in map(self.batch_of, self.sequences.in_order()):
             value, memory = self.compiled_value(chunk)
             assert memory is not None
             values.view(-1).scatter_(0, chunk.flatten(), value)

@@ -7,7 +7,7 @@ A step is forced when the mask leaves one choice on each branch. No exploring ha
 passes through it whole.
 """
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
@@ -20,7 +20,7 @@ from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.algorithms.scan import discounted_sums
 from warpenv.train.collect.experience import Experience
 from warpenv.train.collect.finite import survived
-from warpenv.train.collect.packing import Batch
+from warpenv.train.collect.packing import Batch, Packed, pack, unpack
 from warpenv.train.collect.rows import as_rows, take
 from warpenv.train.execution import Execution
 from warpenv.train.heads import ActionValues
@@ -44,8 +44,8 @@ class PQNSettings(AlgorithmSettings):
     gamma: Fraction = 0.99  # the discount, applied at each step of the simulator
     q_lambda: Fraction = 0.85  # applied at each decision, and not at forced steps
     epsilon: Annotated[Schedule, AfterValidator(_probabilities)] = (1.0, 0.02)
-    epsilon_decay: Annotated[float, Field(gt=0, le=1)] = 0.2  # the share of the run that `epsilon` spans
-    learning_rate: Schedule = (1e-3, 0.0)
+    epsilon_decay: Annotated[float, Field(gt=0, le=1)] = 0.5  # the share of the run that `epsilon` spans
+    learning_rate: Schedule = (3e-3, 0.0)
     max_grad_norm: PositiveFloat = 10.0
     forced_critic_stride: PositiveInt = 16  # Q-values are also trained on every n-th forced step
 
@@ -189,21 +189,19 @@ class PQN(RolloutAlgorithm):
         returns = discounted_sums(reward + bootstrapped, torch.where(terminated, 0.0, gamma * q_lambda))
         return torch.cat([returns, torch.zeros_like(returns[:1])])
 
-    def descend(self, rows: Batch, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def descend(self, rows: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step down a minibatch's loss. Returns that loss and the gradient's norm."""
         loss = self.compiled_loss(rows, targets, weights)
         return loss.detach(), self.optimiser.step(loss)
 
-    def loss(self, rows: Batch, targets: Tensor, weights: Tensor) -> Tensor:
+    def loss(self, rows: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """The mean of (Q(s, a) - R)² over a minibatch of rows or of sequences, in normalised units."""
         flat = rows.flatten()
-        mask, action = self.experience.choices(rows)
-        q_values, _, state = self.q_values(rows, mask)
+        own_values, _ = self.agent_values(rows, best=False)
         # Padding has no weight, and its action may be a forbidden one, whose Q-value is no number to use.
         weight = weights[flat] * self.settings.minibatches
         acted = self.experience.alive.view(-1)[flat] & (weight > 0)
-        chosen = self.mixed(q_values.value_of(action), flat, acted, state)
-        return (weight * (chosen - targets[flat]).square()).sum()
+        return (weight * (self.mixed(own_values, flat, acted) - targets[flat]).square()).sum()
 
     def value(
         self, rows: Batch, final: bool = False, memory: Tensor | None = None
@@ -212,34 +210,49 @@ class PQN(RolloutAlgorithm):
 
         With `final`, it is of the states in which episodes ended there, reached with this `memory`.
         """
-        experience, flat = self.experience, rows.flatten()
-        alive, mask = experience.alive, experience.mask
+        assert isinstance(rows, Tensor)
+        policy, flat = self.policy, rows.flatten()
+        own_values, next_memory = self.agent_values(rows, best=True, final=final, memory=memory)
+        alive = survived(self.experience.storage, policy.name) if final else self.experience.alive
+        best = self.mixed(own_values, flat, alive.view(-1)[flat], final)
+        return policy.value_moments.restore(best, policy.members.of(flat)), next_memory
+
+    def agent_values(
+        self, rows: Tensor, best: bool, final: bool = False, memory: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Each agent's own Q-value: of the action that it took, or of its `best`, with its memory after."""
+        experience = self.experience
+        batch: Batch = rows
+        if self.packs and not final:
+            counted = experience.alive & experience.learning
+            batch = pack(rows, experience.starts().view(-1)[rows], counted.view(-1)[rows])
+        inputs = experience.inputs(batch, final, self.network_takes_whole_replicas(), with_state=False)
+        mask, action = experience.choices(batch)
         if final:
-            storage, name = experience.storage, self.policy.name
-            alive, mask = survived(storage, name), None if mask is None else storage.final_action_mask[name]
-        q_values, next_memory, state = self.q_values(rows, take(as_rows(mask, 3), flat), final, memory)
-        best = self.mixed(q_values.best_value(), flat, alive.view(-1)[flat], state)
-        return self.policy.value_moments.restore(best, self.policy.members.of(flat)), next_memory
+            inputs = inputs._replace(memory=memory)
+            if mask is not None:
+                mask = take(as_rows(experience.storage.final_action_mask[self.policy.name], 3), rows)
 
-    def q_values(
-        self, rows: Batch, mask: Tensor | None, final: bool = False, memory: Tensor | None = None
-    ) -> tuple[Any, Tensor | None, Any]:
-        """Each agent's own `ActionValues` at `rows`, the memory after them, and the state for the mixer."""
-        inputs = self.inputs(rows, final)
-        own = inputs._replace(state=None, memory=memory if final else inputs.memory)
-        return *self.policy.decide(own, mask, in_update=True), inputs.state
+        q_values, memory = self.policy.decide(inputs, mask, in_update=True)
+        assert isinstance(q_values, ActionValues)
+        values, memory = (q_values.best_value(), memory) if best else (q_values.value_of(action), None)
+        if isinstance(batch, Packed):
+            return unpack(values, batch, rows), None if memory is None else unpack(memory, batch, rows)
+        return values, memory
 
-    def mixed(self, values: Tensor, rows: Tensor, alive: Tensor, state: Any) -> Tensor:
+    def mixed(self, values: Tensor, rows: Tensor, alive: Tensor, final: bool = False) -> Tensor:
         """From each agent's own Q-value to the one that is trained: that of its team, under a mixer."""
-        agents = self.policy.agents
+        experience, agents = self.experience, self.policy.agents
         if self.policy.group.mortal:
             values = values.where(alive, self.value_of_dead.index_select(0, rows % agents))
         else:
             values = values.where(alive, 0)
         if self.mixer is None:
             return values
-        in_team = self.experience.learning.view(-1)[rows % self.experience.learning.numel()]
-        state = None if state is None else self.policy.state_normaliser(state)
+        in_team = experience.learning.view(-1)[rows % experience.learning.numel()]
+        state = None
+        if self.settings.mixer == "qmix":
+            state = self.policy.state_normaliser(experience.states(rows[::agents], final))
         team_values = self.mixer(values.where(in_team, 0).view(-1, agents), state)
         return team_values[:, None].expand(-1, agents).flatten()
 
@@ -261,6 +274,14 @@ class PQN(RolloutAlgorithm):
             earning = experience.learning.any(-1, keepdim=True)
         trained = decides | (self.critic_sample & earning)
         return decides & self.before_last, trained & self.before_last
+
+    def network_takes_whole_replicas(self) -> bool:
+        """A mixer needs them, but the network only if each agent has its own."""
+        return self.policy.members.count > 1
+
+    def batch_of(self, sequences: Tensor) -> Tensor:
+        """Sequences stay whole for the mixer and the values of the dead. `agent_values` packs them."""
+        return sequences
 
     def state(self) -> dict[str, Tensor]:
         """Adam's step count and moments, the mixer's weights, and the values of the dead."""

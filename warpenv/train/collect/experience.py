@@ -133,7 +133,9 @@ class Experience:
         was_dead = torch.cat([torch.zeros_like(self.alive[:1]), ~self.alive[:-1]])
         return new_episodes(self.storage)[..., None] | was_dead
 
-    def inputs(self, rows: Batch, final: bool = False, whole_replicas: bool = False) -> Inputs:
+    def inputs(
+        self, rows: Batch, final: bool = False, whole_replicas: bool = False, with_state: bool = True
+    ) -> Inputs:
         """The model's inputs at `rows`; with `final`, those that the episodes ending there left.
 
         Rows of the shape (steps, sequences) begin at time 0, and come with their first memory and `starts`.
@@ -141,7 +143,7 @@ class Experience:
         """
         flat, agents = rows.flatten(), self.policy.agents
         state = None
-        if self.policy.config.central_critic:
+        if with_state and self.policy.config.central_critic:
             state = self.states(flat[::agents] if whole_replicas else flat, final)
         inputs = Inputs(self.observations(flat, final), flat % agents, state, whole_replicas=whole_replicas)
         if isinstance(rows, Packed):

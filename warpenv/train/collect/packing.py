@@ -39,3 +39,10 @@ def pack(sequences: Tensor, starts: Tensor, counted: Tensor) -> Packed:
     batch_sizes = age.bincount()
     place = (batch_sizes.cumsum(0) - batch_sizes)[age] + rank[stretch]
     return Packed(torch.empty_like(rows).scatter_(0, place, rows), tuple(batch_sizes.tolist()))
+
+
+def unpack(values: Tensor, packed: Packed, sequences: Tensor) -> Tensor:
+    """Values for the rows of `packed`, as values for all rows of `sequences`, with 0 for those left out."""
+    rows = sequences.flatten()
+    place_of_row = rows.new_empty(int(rows.max()) + 1).scatter_(0, rows, torch.arange(len(rows)))
+    return values.new_zeros(len(rows), *values.shape[1:]).index_copy(0, place_of_row[packed.rows], values)
