@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.core.host_threads import HostThreadsKernel
+from warpenv.runtime.backends import devices
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
@@ -29,3 +32,12 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the reference folder ../shared is absent")
     return SHARED
+
+
+@pytest.fixture(params=["cpu", "cuda" if torch.cuda.is_available() else "host threads"])
+def back_end(request, monkeypatch):
+    """A device to run on. Without a GPU, the GPU build runs on host threads."""
+    if request.param != "host threads":
+        return request.param
+    monkeypatch.setattr(devices, "kernel_type", lambda device: HostThreadsKernel)
+    return "cpu"

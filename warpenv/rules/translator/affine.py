@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from warpenv.rules.translator.ir import Const, Expr, Op, Var
+from warpenv.rules.translator.ir import Expr, Op, Var
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Affine:
 
 def affine(expr: Expr, budget: int = 24) -> Affine:
     """The sum that `expr` equals. What is no sum, or lies more than `budget` levels down, is one term."""
-    if isinstance(expr, Const):
-        return Affine({}, int(expr.value))
+    if expr.bounds[0] == expr.bounds[1]:
+        return Affine({}, int(expr.bounds[0]))
     if isinstance(expr, Var) and expr.definition is not None and budget > 0:
         defined = affine(expr.definition, budget - 1)
         if expr.definition not in defined.terms:
