@@ -5,10 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from warpenv import Simulator, Step
 from warpenv.policies import PolicyFunction
-from warpenv.sim.inputs import ActionDict
-from warpenv.sim.simulator import Simulator
-from warpenv.sim.step import Step
 
 MOVES = [(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)]  # of the gridworld, by choice
 WALL_WEIGHT = 0.5  # how much a continuous runner minds a wall, against a tagger that is as near
@@ -20,7 +18,7 @@ def gridworld_policy(sim: Simulator) -> PolicyFunction:
     moves = torch.tensor(MOVES, device=sim.device)
     x, y, length = sim.data["x"], sim.data["y"], sim.data["grid_length"]
 
-    def play(step: Step) -> ActionDict:
+    def play(step: Step) -> dict[str, Tensor]:
         cells = torch.stack([x, y], -1).long()  # (envs, agents, 2), with the runner last
         after = (cells[:, :, None] + moves).clamp(min=0).minimum(length)  # (envs, agents, moves, 2)
         to_runner = (after[:, :-1] - cells[:, -1:, None]).square().sum(-1)  # (envs, taggers, moves)
@@ -47,7 +45,7 @@ def continuous_policy(sim: Simulator) -> PolicyFunction:
         """Along each `gap`, with the inverse square of its length."""
         return gap / gap.abs().clamp(min=NEAREST) ** 3
 
-    def play(step: Step) -> ActionDict:
+    def play(step: Step) -> dict[str, Tensor]:
         places = torch.complex(data["x"], data["y"])  # (envs, agents), as x + iy
         gaps = places[:, None, taggers:] - places[:, :taggers, None]  # (envs, taggers, runners)
         distances = gaps.abs().masked_fill(~step.alive["runners"][:, None], math.inf)
