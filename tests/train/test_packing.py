@@ -11,6 +11,7 @@ from tests.train.toys import weights_of
 from warpenv.train import Trainer
 from warpenv.train.algorithms import on_rollouts
 from warpenv.train.collect.packing import pack
+from warpenv.train.memory import GRU
 
 
 @given(st.integers(1, 9), st.integers(1, 5), st.integers(0, 1000))
@@ -29,6 +30,22 @@ def test_packing_agrees_with_torchs_own(steps, width, seed):
     expected = torch.nn.utils.rnn.pack_sequence([torch.tensor(each) for each in stretches])
     packed = pack(rows, starts, counted)
     assert packed.rows.equal(expected.data) and list(packed.batch_sizes) == expected.batch_sizes.tolist()
+
+
+def test_the_packed_grus_own_backward_agrees_with_torchs_gru():
+    torch.manual_seed(0)
+    ours, theirs = GRU(3, 4).double(), torch.nn.GRU(3, 4).double()
+    for parameter in ours.parameters():
+        torch.nn.init.normal_(parameter)
+    weights = {"weight_ih_l0": ours.from_inputs.matrix().T, "bias_ih_l0": ours.from_inputs.bias}
+    weights |= {"weight_hh_l0": ours.from_memory.matrix().T, "bias_hh_l0": ours.from_memory.bias}
+    sizes = (5, 5, 3, 2, 2, 1)
+    x, first = (torch.randn(shape).double().requires_grad_() for shape in [(sum(sizes), 3), (5, 4)])
+    packed = torch.nn.utils.rnn.PackedSequence(x, torch.tensor(sizes))
+    expected = torch.func.functional_call(theirs, weights, (packed, first[None]))[0].data
+    found, leaves = ours.packed(x, first, sizes)[0], [x, first, *ours.parameters()]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), leaves) for y in (found, expected)))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from warpenv.train.layers import Dense, quick_tanh
+from warpenv.train.packed_gru import PackedGRU
 
 
 class Memory(nn.Module):
@@ -45,12 +46,15 @@ class Memory(nn.Module):
 
     def packed(self, x: Tensor, memory: Tensor, batch_sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The same for rows that are laid out as in torch's `PackedSequence`, with no reset among them."""
-        by_step = []
-        for gates in self.from_inputs(x).split(list(batch_sizes)):
-            memory = self.step(gates, memory[: len(gates)])
-            by_step.append(memory)
-        memories = torch.cat(by_step)
+        memories = self._unroll_packed(self.from_inputs(x), memory, list(batch_sizes))
         return self._outputs(memories), memories
+
+    def _unroll_packed(self, gates: Tensor, memory: Tensor, batch_sizes: list[int]) -> Tensor:
+        memories = []
+        for step_gates in gates.split(batch_sizes):
+            memory = self.step(step_gates, memory[: len(step_gates)])
+            memories.append(memory)
+        return torch.cat(memories)
 
     def _outputs(self, memories: Tensor) -> Tensor:
         return memories if self.KEPT == 1 else memories[:, : self.width]
@@ -80,6 +84,11 @@ class GRU(Memory):
         reset, update = (input_gates + memory_gates).sigmoid().chunk(2, -1)
         candidate = quick_tanh(torch.addcmul(input_candidate, reset, memory_candidate))
         return torch.lerp(candidate.to(memory.dtype), memory, update.to(memory.dtype))
+
+    def _unroll_packed(self, gates: Tensor, memory: Tensor, batch_sizes: list[int]) -> Tensor:
+        if gates.dtype != memory.dtype:  # the products are in bfloat16
+            return super()._unroll_packed(gates, memory, batch_sizes)
+        return PackedGRU.apply(gates, memory, self.from_memory.matrix(), self.from_memory.bias, batch_sizes)
 
 
 class MinGRU(Memory):
