@@ -28,8 +28,8 @@ NETWORKS = [
     {"memory": "gru"},
     {"memory": "mingru", "shared_trunk": True},
     {"memory": "lstm", "central_critic": True},
-    {"share_weights": False},
-    {"share_weights": False, "memory": "gru", "central_critic": True},
+    {"share_weights": False, "memory": "gru"},
+    {"share_weights": False, "memory": "lstm", "central_critic": True},
 ]
 BRIEF = {"epochs": 1, "minibatches": 2}  # for the algorithms that have these settings
 
@@ -120,7 +120,7 @@ def variants(algorithm):
 @pytest.mark.parametrize("networks", [NETWORKS[:1], pytest.param(NETWORKS[1:], marks=pytest.mark.slow)])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_no_algorithm_reads_back_inside_a_graph(run_graphs_on_meta, algorithm, networks):
-    fitting = 0
+    ran = []
     for make, settings, network in itertools.product(ENVIRONMENTS.values(), variants(algorithm), networks):
         try:
             trainer = Trainer(make(), settings | network)
@@ -128,8 +128,9 @@ def test_no_algorithm_reads_back_inside_a_graph(run_graphs_on_meta, algorithm, n
             run_graphs_on_meta.forget()
             continue
         run_graphs_on_meta(trainer)
-        fitting += 1
-    assert fitting
+        ran.append(network)
+    unused = ALGORITHMS[algorithm].unused_network_settings
+    assert all(network in ran for network in networks if network.keys().isdisjoint(unused))
 
 
 def test_a_users_recurrent_model_and_a_past_opponent_read_nothing_back(run_graphs_on_meta):

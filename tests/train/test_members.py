@@ -159,6 +159,26 @@ def test_what_does_not_fit_members_is_refused_by_name(monkeypatch):
         Trainer(sim, {"share_weights": False})
 
 
+def test_a_users_model_is_built_for_each_agent_if_vmap_can_run_it():
+    class Model(torch.nn.Module):
+        reads_back = False
+
+        def __init__(self, spec):
+            super().__init__()
+            self.layer = torch.nn.Linear(3, 4)
+
+        def forward(self, inputs):
+            outputs = self.layer(inputs.obs)
+            if self.reads_back:
+                outputs.sum().item()
+            return outputs[:, 1:], outputs[:, 0]
+
+    assert own_index_returns(share_weights=False, models={"pair": Model}) == 4
+    Model.reads_back = True
+    with pytest.raises(ValueError, match="`share_weights: false` needs a model that"):
+        trainer_for(Game(), share_weights=False, models={"pair": Model})
+
+
 def own_index_returns(device="cpu", **options):
     """Of 4 steps. The two agents see the same, and each earns 1 a step for playing its own index."""
     return greedy_returns(trained(Game(own_index=1), device, **options))["pair"].mean()

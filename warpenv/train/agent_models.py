@@ -23,7 +23,17 @@ class AgentModels(Stacked):
         self.members = members
 
     def run(self, method: str, inputs: Inputs) -> Any:
-        """What the method of that name gives for each row."""
+        """What the method of that name gives for each row. Raises ValueError if vmap cannot run it."""
+        try:
+            return self._run(method, inputs)
+        except RuntimeError as error:
+            if "vmap" not in str(error) and "Batching rule" not in str(error):
+                raise
+            raise ValueError(
+                f"`share_weights: false` needs a model that torch.vmap can run: {error}"
+            ) from error
+
+    def _run(self, method: str, inputs: Inputs) -> Any:
         if not inputs.whole_replicas:
             rows = torch.arange(len(inputs.agent), device=inputs.agent.device)
             return _mapped(self.each(method, inputs, {}), lambda by_member: by_member[inputs.agent, rows])
