@@ -69,6 +69,7 @@ def test_a_critic_that_missed_steps_refuses_until_the_next_episode():
     assert policy.assess(sim.reset()).value.shape == (2, 2)
 
 
+@pytest.mark.slow
 def test_evaluation_and_an_adapters_others_carry_memory():
     trainer = trained(Recall(), iterations=40, memory="mingru", memory_width=16)
     sim = warpenv.make(Recall(), 16, "cpu", "next_step")

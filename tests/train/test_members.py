@@ -61,7 +61,7 @@ def models_of(observation, agents, **config):
     return stacked, alone
 
 
-@pytest.mark.parametrize("whole_replicas", [True, False])
+@pytest.mark.parametrize("whole_replicas", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("memory", ["none", "gru", "mingru", "lstm"])
 def test_stacked_models_give_what_each_gives_alone(memory, whole_replicas):
     torch.manual_seed(0)
