@@ -178,7 +178,9 @@ class _Writer:
             lambda: f"ordered({n()}, {n()})[1]",
             lambda: f"self.bump({n()})",
             lambda: f"self.random.integer({self.one('5', '-3, 4', f'1 + {n()} % 9')})",
-            lambda: f"self.random.choice({self.one('STEPS', '3, p=(1, 0, 2)', 'self.crowd >= self.crowd[3]')})",
+            lambda: (
+                f"self.random.choice({self.one('STEPS', '3, p=(1, 0, 2)', 'self.crowd >= self.crowd[3]')})"
+            ),
             lambda: f"sum({self.over(k, n)}{self.one('', f' if {k} % 3')})",
             lambda: f"{self.one('min', 'max')}({self.over(k, n)})",
             lambda: f"min(range(6), key=lambda {k}: abs(self.a[{k}] - {n()}))",
@@ -285,7 +287,8 @@ class _Writer:
         if kind == "bool":
             return self.one(
                 *anything,
-                *[lambda: f"({of('int')} {self.one('<', '==', '>=')} {self.one(lambda: of('float'), 'j')})"] * 6,
+                *[lambda: f"({of('int')} {self.one('<', '==', '>=')} {self.one(lambda: of('float'), 'j')})"]
+                * 6,
                 lambda: f"({same()} {self.one('&', '|', '^')} {other()})",
                 lambda: f"(~{same()})",
                 f"self.random.bernoulli(0.5, size={shape})",
@@ -330,7 +333,9 @@ class _Writer:
         kind, shape = self.one("int", "float"), self.rng.choice(SHAPES)
         value = lambda own=shape: self.bounded(kind, self.array(kind, own, self.rng.choice([0, 1, 2])))  # noqa: E731
         number = lambda: self.number(kind)  # noqa: E731
-        name, field, long = ("i", "self.count", "self.crowd") if kind == "int" else ("q", "self.level", "self.line")
+        name, field, long = (
+            ("i", "self.count", "self.crowd") if kind == "int" else ("q", "self.level", "self.line")
+        )
         local, local_shape = ("v", (6,)) if kind == "int" else ("w", (4, 9))
         places = lambda: f"{self.array('int', (9,), 0)} % 70"  # noqa: E731
         k = self.fresh()
@@ -398,7 +403,10 @@ class _Writer:
                 (f"for {k}, (j, p) in zip(range({count}), PAIRS):", False),
                 (f"for {k} in (1, {self.whole(0)} % 4, 3):", False),
                 (f"for {k} in self.random.permutation({count}):", False),
-                (f"{other} = 0\nwhile {other} < 3 and {self.truth(1)}:\n    {k} = {other}\n    {other} += 1", False),
+                (
+                    f"{other} = 0\nwhile {other} < 3 and {self.truth(1)}:\n    {k} = {other}\n    {other} += 1",
+                    False,
+                ),
                 *[(f"for {k} in self.agents:", True)] * 3,
             ]
         )

@@ -35,12 +35,18 @@ def played(sim, seed, num_cases):
     rng = np.random.default_rng(seed)
     for name, (kind, shape) in programs.FIELDS.items():
         whole = rng.integers(-9, 10, (sim.num_envs, *shape))
-        sim.data[name] = {"int": whole, "float": whole / 4, "bool": whole > 0, "np.uint8": whole * 13 % 256}[kind]
+        sim.data[name] = {"int": whole, "float": whole / 4, "bool": whole > 0, "np.uint8": whole * 13 % 256}[
+            kind
+        ]
     sim.data["case"] = np.arange(sim.num_envs) % num_cases
     sim.reset(seed=seed)
     step = sim.step(rng.integers(0, 5, (sim.num_envs, programs.AGENTS)))
     sim.check_errors()
-    results = {**sim.data.of_kind("state", "parameter"), "reward": step.reward["agents"], "end": step.terminated}
+    results = {
+        **sim.data.of_kind("state", "parameter"),
+        "reward": step.reward["agents"],
+        "end": step.terminated,
+    }
     return {name: values.cpu().double() for name, values in results.items()}
 
 
@@ -54,7 +60,9 @@ def compare(folder, seed, num_cases, team_size, device):
     found = played(warpenv.make(program, replicas, device, "disabled"), seed, len(cases))
     for name, values in expected.items():
         tolerance = 1e-5 if name == "rough" else 0  # a few roundings to 32 bits
-        wrong = ~torch.isclose(found[name], values, rtol=tolerance, atol=tolerance).reshape(replicas, -1).all(1)
+        wrong = ~torch.isclose(found[name], values, rtol=tolerance, atol=tolerance).reshape(replicas, -1).all(
+            1
+        )
         for replica in wrong.nonzero()[:1, 0].tolist():
             shown = f"{name} is {found[name][replica]}, and in CPython {values[replica]}"
             pytest.fail(f"case {replica % len(cases)}: {shown}\n{cases[replica % len(cases)]}", pytrace=False)

@@ -113,3 +113,14 @@ def test_a_model_of_ones_own_runs_at_every_call():
     model.calls = 0
     trainer.rollout.collect()
     assert model.calls == 8
+
+
+def test_a_hook_that_is_added_after_the_capture_takes_effect():
+    trainer = trainer_for("cartpole")
+    trainer.iterate()
+    head = trainer.policies["agent"].model.actor_head
+    for register in head.register_forward_hook, head.weight.register_hook:
+        calls = []
+        with register(lambda *arguments, calls=calls: calls.append(1)):
+            trainer.iterate()
+        assert len(calls) >= 2 * 2  # epochs and minibatches

@@ -102,3 +102,11 @@ def _writing_variants(operator: Any) -> list[tuple[Any, list[str], list[str]]]:
         if outs and inputs(variant) == inputs(operator):
             found.append((variant, outs, [each.name for each in arguments if not each.is_out]))
     return found
+
+
+def has_hooks(module_or_parameter: object) -> bool:
+    """Whether a hook of a forward or backward pass is registered on it. False where torch no longer says."""
+    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    if isinstance(module_or_parameter, torch.Tensor):
+        return bool(getattr(module_or_parameter, "_backward_hooks", None))
+    return any(map(vars(module_or_parameter).get, kinds))

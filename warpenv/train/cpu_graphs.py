@@ -43,6 +43,7 @@ class CpuGraphedFunction:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.enabled = True  # while it is false, the function itself runs
         self.calls: Counter[tuple] = Counter()
         self.graphs: dict[tuple, CpuGraph] = {}
 
@@ -50,7 +51,7 @@ class CpuGraphedFunction:
         given = leaves(arguments, object)
         tensors = [each for each in given if isinstance(each, Tensor)]
         shapes = tuple([getattr(each, "shape", each) for each in given])
-        if not all(map(Tensor.is_contiguous, tensors)):
+        if not self.enabled or not all(map(Tensor.is_contiguous, tensors)):
             return self.function(*arguments)
         if graph := self.graphs.get(shapes):
             return graph.replay(tensors)
@@ -58,8 +59,8 @@ class CpuGraphedFunction:
         if self.calls[shapes] != CAPTURED_AT_CALL:
             return self.function(*arguments)
         result, traced = trace(self.function, arguments)
-        if traced is not None and (graph := CpuGraph(traced)).size <= KEPT_BYTES:
-            self.graphs[shapes] = graph
+        if traced is not None and (captured := CpuGraph(traced)).size <= KEPT_BYTES:
+            self.graphs[shapes] = captured
         while len(self.graphs) > KEPT_GRAPHS or sum(each.size for each in self.graphs.values()) > KEPT_BYTES:
             oldest = next(iter(self.graphs))
             del self.graphs[oldest], self.calls[oldest]

@@ -59,6 +59,7 @@ class Execution:
         else:  # without fused kernels, the casts cost most of what the products gain
             self.bfloat16 = bool(self.compile) and private.cpu_has_bfloat16()
         self._graphed: WeakSet[GraphedFunction] = WeakSet()
+        self._cpu_graphed: WeakSet[CpuGraphedFunction] = WeakSet()
         if not on_gpu:
             # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
             # each minibatch's activations back to the system, and page faults take a third of the update.
@@ -86,7 +87,16 @@ class Execution:
 
     def cpu_graphed(self, function: Function) -> Function:
         """`function` as a `CpuGraphedFunction`, where there can be one. It suits frequent calls."""
-        return cast(Function, CpuGraphedFunction(function)) if self.cpu_graphs else function
+        if not self.cpu_graphs:
+            return function
+        graphed = CpuGraphedFunction(function)
+        self._cpu_graphed.add(graphed)
+        return cast(Function, graphed)
+
+    def enable_cpu_graphs(self, enabled: bool) -> None:
+        """Let the functions from `cpu_graphed` be captured and replayed, or have them run as they are."""
+        for function in self._cpu_graphed:
+            function.enabled = enabled
 
     def padded(self, rows: Tensor, at_least: int, padding_row: int) -> Tensor:
         """Lengthen `rows` to `at_least` times a power of two, where each size is captured or compiled.

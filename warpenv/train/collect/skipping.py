@@ -42,10 +42,9 @@ class Skipper:
         """
         assert situation.mask is not None
         mask = situation.mask.numpy()
-        anyone_chooses = np.count_nonzero(mask) > len(mask) * len(self._branches)
-        rows = (
-            np.flatnonzero(self.actor.has_choice(situation.mask) & among.view(-1)) if anyone_chooses else []
-        )
+        rows = np.empty(0, np.int64)
+        if np.count_nonzero(mask) > len(mask) * len(self._branches):  # else nobody has a choice
+            rows = np.flatnonzero(self.actor.has_choice(situation.mask) & among.view(-1))
         if len(rows) > SKIPPING_PAYS_BELOW * len(mask):
             return False
         discrete, log_prob = into.action["discrete"].numpy(), into.log_prob.numpy()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from warpenv.errors import KernelError, WarpenvError
 from warpenv.policies import Player
-from warpenv.runtime import seeding
+from warpenv.runtime import private, seeding
 from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.trees import flattened
@@ -112,6 +112,9 @@ class Trainer:
         shaped = [name for name in self.learners if sim.groups[name].shaped]
         self._shaping = {name: self.config.for_group(name).shaping for name in shaped}
         self._pinned = PinnedTensors(self._bound_tensors())
+        self._hookable = [
+            part for each in self.policies.values() for part in (*each.modules(), *each.parameters())
+        ]
         self._bind_rollout()
         self.self_play = self._start_self_play()
 
@@ -251,6 +254,9 @@ class Trainer:
         start = time.perf_counter()
         self._pinned.require_same(self._bound_tensors())
         self._pinned.bring_home()
+        self.execution.enable_cpu_graphs(
+            not any(map(private.has_hooks, self._hookable))
+        )  # a replay calls none
         if self.self_play:
             self.self_play.draw_opponent(self.iteration)
         progress = min(self.iteration / self.iterations, 1)
