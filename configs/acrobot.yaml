@@ -1,8 +1,9 @@
 env: acrobot
-num_envs: 64
+num_envs: 128
 settings:
   max_episode_steps: 500
 train:
-  total_steps: 600_000
-  rollout_length: 64
-  learning_rate: [3e-3, 0]
+  total_steps: 400_000
+  hidden: [32, 32]
+  epochs: 2
+  learning_rate: [1e-2, 0]

@@ -1,7 +1,7 @@
 env: cartpole
 num_envs: 64
 train:
-  total_steps: 300_000
+  total_steps: 100_000
   epochs: 3
   minibatches: 2
   gamma: 0.995

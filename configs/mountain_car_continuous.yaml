@@ -1,12 +1,15 @@
 env: mountain_car_continuous
-num_envs: 64
+num_envs: 128
 settings:
   max_episode_steps: 999
   goal_velocity: 0
 train:
-  total_steps: 600_000
-  rollout_length: 128
+  total_steps: 400_000
+  rollout_length: 64
+  hidden: [32, 32]
+  activation: relu
+  epochs: 2
   gamma: 0.995
   gae_lambda: 0.98
-  learning_rate: [3e-3, 0]
+  learning_rate: [1e-2, 0]
   initial_std: 2  # wide enough to reach the goal before the cost of force teaches it to stand still

@@ -6,10 +6,13 @@ settings:
   num_obstacles: 2
   max_episode_steps: 25
 train:
-  total_steps: 2_000_000
+  total_steps: 1_600_000
   rollout_length: 25
-  epochs: 2
-  minibatches: 8
-  gamma: 0.95
-  learning_rate: [3e-3, 0]
+  hidden: [32, 32]
+  gamma: 0.9
+  gae_lambda: 0.8
+  learning_rate: [1.5e-2, 0]
   entropy_weight: [0.01, 0]
+  groups:
+    adversaries: {epochs: 1, minibatches: 8}
+    agents: {epochs: 3, minibatches: 4}

@@ -1,10 +1,13 @@
 env: pendulum
-num_envs: 64
+num_envs: 128
 settings:
   max_episode_steps: 200
   g: 10
 train:
-  total_steps: 800_000
-  rollout_length: 64
+  total_steps: 600_000
+  hidden: [32, 32]
+  activation: relu
+  epochs: 3
   gamma: 0.95
-  learning_rate: [4e-3, 0]
+  gae_lambda: 0.9
+  learning_rate: [1e-2, 0]

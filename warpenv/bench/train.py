@@ -1,6 +1,6 @@
 """Training speed on CartPole, and what the shipped configs learn.
 
-`python -m warpenv.bench.train [--device cuda] [--covid | --config NAME]` prints a JSON line for each result.
+`python -m warpenv.bench.train [--device cuda] [--covid | --features | --config NAME]` prints lines of JSON.
 With `--against CHECKOUT` or `--peer-ppo SCRIPT` it times another trainer too, and judges a target.
 """
 
@@ -21,7 +21,7 @@ import numpy as np
 import torch
 
 import warpenv
-from warpenv.bench import side_by_side
+from warpenv.bench import features, side_by_side
 from warpenv.catalogue import BUILT_IN
 from warpenv.envs.covid.policies import RECORDED
 from warpenv.evaluation import evaluate
@@ -85,8 +85,11 @@ def run(device: str | torch.device, profile: bool = False) -> list[Row]:
 
 
 def time_to_solve(device: torch.device) -> Row:
-    """With the shipped config, from making the simulator to a mean return of 475. Imports are not counted."""
-    planned = plan("cartpole", {"target_return": SOLVED})
+    """With the shipped config, from making the simulator to a mean return of 475. Imports are not counted.
+
+    It is given more steps, since the mean over the latest episodes lags behind the policy.
+    """
+    planned = plan("cartpole", {"target_return": SOLVED, "total_steps": 300_000})
     warpenv.make(planned.env, 1, device).close()  # fills the kernel cache
     seconds, steps, solved = [], [], []
     for seed in SEEDS:
@@ -241,6 +244,9 @@ def shipped_configs(
 @click.option("--device", default="auto")
 @click.option("--profile", is_flag=True, help="List the costliest kernels of the default variants.")
 @click.option("--covid", is_flag=True, help="Run the five-seed COVID comparison instead.")
+@click.option(
+    "--features", "by_feature", is_flag=True, help="Time each kind of network and algorithm instead."
+)
 @click.option("--data", type=click.Path(exists=True, path_type=Path), help="The COVID record.")
 @click.option("--config", "configs", multiple=True, help="Show instead that this config learns. Repeatable.")
 @click.option("--curves", type=click.Path(path_type=Path), help="A picture of those configs' returns.")
@@ -262,6 +268,7 @@ def _main(
     device: str,
     profile: bool,
     covid: bool,
+    by_feature: bool,
     data: Path | None,
     configs: tuple[str, ...],
     curves: Path | None,
@@ -275,6 +282,8 @@ def _main(
         rows = side_by_side.against_checkout(against, configs or BUILT_IN, seeds, device)
     elif peer_ppo:
         rows = against_peer(device, peer_python, peer_ppo)
+    elif by_feature:
+        rows = features.run(device)
     elif configs:
         rows = (row for seed in seeds for row in shipped_configs(device, configs, curves, seed))
     else:
