@@ -143,6 +143,19 @@ def test_a_users_recurrent_model_is_trained(env, options):
     assert not trainer.policies["trio"].model.cell.weight_hh.equal(before)
 
 
+def test_sacs_critics_may_have_memory_although_a_users_model_has_none():
+    class Linear(torch.nn.Linear):
+        def actor(self, inputs):
+            return super().forward(inputs.obs)
+
+        def forward(self, inputs):
+            return self.actor(inputs), None
+
+    models = {"trio": lambda spec: Linear(spec.observation.size, spec.outputs)}
+    trainer = Trainer(warpenv.make(SLIDING, 4, "cpu"), SAC | MEMORY | {"rollout_length": 3}, models=models)
+    assert trainer.iterate()["value_loss/trio"] > 0 and trainer.rollout.experience["trio"].critic_memory.any()
+
+
 @pytest.mark.parametrize(
     ("env", "options"),
     [(Churn(), PQN | {"mixer": "qmix", "epochs": 4}), (SLIDING, SAC | {"central_critic": True})],

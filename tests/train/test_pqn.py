@@ -117,8 +117,9 @@ def plain_returns(learner, replica, shaping_weight):
     [
         (Churn(), {}),
         (Churn(freedom=0.2), {"forced_critic_stride": 5}),
-        (Churn(dead_earn=True), {"memory": "gru", "memory_width": 4}),
-        (Churn(dead_earn=True, freedom=0.2), {"mixer": "vdn"}),
+        pytest.param(Churn(dead_earn=True), {"memory": "gru", "memory_width": 4}, marks=pytest.mark.slow),
+        pytest.param(Churn(dead_earn=True), {"mixer": "vdn"}, marks=pytest.mark.slow),
+        (Churn(freedom=0.2), {"mixer": "vdn"}),
         (Churn(), {"mixer": "qmix", "memory": "mingru", "memory_width": 4}),
         (Churn(), {"mixer": "qmix", "memory": "gru", "memory_width": 4, "share_weights": False}),
     ],

@@ -10,6 +10,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 import warpenv
 from tests.train.value_toys import Churn, Sliders, greedy_return, make_trainer, train_fully
 from warpenv.errors import OutOfMemoryError
+from warpenv.runtime import memory
 from warpenv.train import Inputs, Trainer
 from warpenv.train.collect.replay_buffer import ReplayBuffer
 from warpenv.train.heads import SquashedGaussian
@@ -118,9 +119,14 @@ def plain_losses(learner, shaping_weight):
     ("dead_earn", "options"),
     [
         (False, {}),
-        (True, {"central_critic": True}),
+        (False, {"central_critic": True}),
+        pytest.param(True, {}, marks=pytest.mark.slow),
         (False, {"memory": "gru", "memory_width": 4}),
-        (True, {"memory": "mingru", "memory_width": 4, "central_critic": True, "share_weights": False}),
+        pytest.param(
+            True,
+            {"memory": "mingru", "memory_width": 4, "central_critic": True, "share_weights": False},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_the_losses_and_the_actors_gradient_follow_the_formulas(monkeypatch, dead_earn, options):
@@ -177,6 +183,14 @@ def test_an_agent_learns_to_stay_where_that_pays(device):
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(OutOfMemoryError, match=r"of 'agent'.* 10,000,000,000,000, needs 440,000\.00 GB"):
         Trainer(warpenv.make("pendulum", 2, "cpu"), {"algorithm": "sac", "buffer_size": 10**13})
+
+
+def test_a_buffer_that_could_not_be_saved_is_refused_at_the_start(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 60_000_000)
+    sim = warpenv.make("pendulum", 2, "cpu")
+    assert Trainer(sim, {"algorithm": "sac", "save_buffer": False}).learners["agent"].buffer.capacity == 10**6
+    with pytest.raises(OutOfMemoryError, match=r"unless save_buffer is false, saving .* needs 0\.09 GB"):
+        Trainer(sim, {"algorithm": "sac"})
 
 
 @pytest.mark.slow

@@ -51,12 +51,13 @@ class PQNSettings(AlgorithmSettings):
 
 
 class Statistics(NamedTuple):
-    """What an update reports. All but the last two are means over its minibatches."""
+    """What an update reports. The first two are means over its minibatches."""
 
     loss: Tensor
     grad_norm: Tensor
     q_value: Tensor  # the mean of max Q(s, a) over the rollout, in the units of the reward
     epsilon: Tensor
+    decision_share: Tensor  # of the samples
 
 
 class PQN(RolloutAlgorithm):
@@ -167,7 +168,8 @@ class PQN(RolloutAlgorithm):
         update_normalisers(self.experience, shown, shown_counts)
         q_value = (weights * values).sum()
         loss, grad_norm = torch.stack(losses).mean(), torch.stack(grad_norms).mean()
-        return torch.stack([*Statistics(loss, grad_norm, q_value, self.epsilon)])
+        decision_share = (self.experience.decides() & self.before_last).sum() / self.sampler.size
+        return torch.stack([*Statistics(loss, grad_norm, q_value, self.epsilon, decision_share)])
 
     def lambda_returns(self, values: Tensor, final_values: Tensor, decides: Tensor) -> Tensor:
         """R(t) = r + γ [λ R(t + 1) + (1 - λ) max Q(s', a')], given those maxima. It is 0 at the last time."""
@@ -189,8 +191,9 @@ class PQN(RolloutAlgorithm):
         returns = discounted_sums(reward + bootstrapped, torch.where(terminated, 0.0, gamma * q_lambda))
         return torch.cat([returns, torch.zeros_like(returns[:1])])
 
-    def descend(self, rows: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    def descend(self, rows: Batch, targets: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step down a minibatch's loss. Returns that loss and the gradient's norm."""
+        assert isinstance(rows, Tensor)  # see `batch_of`
         loss = self.compiled_loss(rows, targets, weights)
         return loss.detach(), self.optimiser.step(loss)
 
@@ -210,7 +213,7 @@ class PQN(RolloutAlgorithm):
 
         With `final`, it is of the states in which episodes ended there, reached with this `memory`.
         """
-        assert isinstance(rows, Tensor)
+        assert isinstance(rows, Tensor)  # see `batch_of`
         policy, flat = self.policy, rows.flatten()
         own_values, next_memory = self.agent_values(rows, best=True, final=final, memory=memory)
         alive = survived(self.experience.storage, policy.name) if final else self.experience.alive

@@ -16,6 +16,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from warpenv.runtime.memory import room_for
 from warpenv.train import distributed
 from warpenv.train.agent_models import AgentModels
 from warpenv.train.algorithms.algorithm import Algorithm, AlgorithmSettings, Fraction, Schedule, scheduled
@@ -96,9 +97,7 @@ class SAC(Algorithm):
 
         self.entries = entries = Entries(experience, policy.config.central_critic or members.count > 1)
         self.entry_size = entries.steps * entries.agents  # in agent-steps
-        capacity = max(settings.buffer_size // self.entry_size, entries.count)
-        what = f"the replay buffer of {policy.name!r}, for a buffer_size of {capacity * self.entry_size:,},"
-        self.buffer = ReplayBuffer(entries.of_rollout(), capacity, what)
+        self.buffer = self._build_buffer()
         self.gradient_steps = math.ceil(settings.updates_per_step * (len(experience.alive) - 1))
 
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
@@ -117,6 +116,20 @@ class SAC(Algorithm):
         if policy.members.axis:
             critics = AgentModels(lambda: TwinCritics(spec, action_size), policy.members)
         return critics.to(policy.device)
+
+    def _build_buffer(self) -> ReplayBuffer:
+        capacity = max(self.settings.buffer_size // self.entry_size, self.entries.count)
+        what = (
+            f"the replay buffer of {self.policy.name!r}, for a buffer_size of {capacity * self.entry_size:,},"
+        )
+        buffer = ReplayBuffer(self.entries.of_rollout(), capacity, what)
+        if self.settings.save_buffer:  # a checkpoint holds every process's buffer, and then the file's bytes
+            copies = 2 * distributed.world_size()
+            with room_for(
+                f"unless save_buffer is false, saving {what}", copies * buffer.nbytes, torch.device("cpu")
+            ):
+                pass
+        return buffer
 
     def update(self, progress: float) -> Tensor:
         """Store the rollout, and take its share of gradient steps. They are all 0 during the warm-up."""

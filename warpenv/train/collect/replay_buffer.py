@@ -29,7 +29,8 @@ class ReplayBuffer:
         def column(part: Tensor) -> Tensor:
             return part.new_zeros(capacity + 1, *part.shape[1:])  # the last place takes what is not kept
 
-        with room_for(what, capacity * sum(part[0].nbytes for part in parts), device):
+        self.nbytes = capacity * sum(part[0].nbytes for part in parts)
+        with room_for(what, self.nbytes, device):
             self.columns = {name: each_part(part, column) for name, part in like.items()}
 
     @property

@@ -48,7 +48,8 @@ class Entries:
         self.experience, self.whole_replicas = experience, whole_replicas
         acted = experience.alive[:-1]
         self.rows = torch.arange(acted.numel(), device=acted.device)
-        self.steps = len(acted) if experience.policy.memory_size else 1
+        self.has_memory = experience.first_memory is not None or experience.critic_memory is not None
+        self.steps = len(acted) if self.has_memory else 1
         self.agents = experience.policy.agents if whole_replicas else 1
         self.count = len(self.rows) // (self.steps * self.agents)
 
@@ -94,7 +95,7 @@ class Entries:
             acts_next=(lives_next & experience.learning).flatten(),
             earns=(experience.earning[:-1] & experience.learning).flatten(),
             bootstraps=~terminated.flatten(),
-            starts=experience.starts()[:-1].flatten() if experience.policy.memory_size else None,
+            starts=experience.starts()[:-1].flatten() if self.has_memory else None,
             memory=experience.first_memory,
             critic_memory=experience.first_critic_memory,
         )
