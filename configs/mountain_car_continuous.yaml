@@ -7,7 +7,6 @@ train:
   total_steps: 400_000
   rollout_length: 64
   hidden: [32, 32]
-  activation: relu
   epochs: 2
   gamma: 0.995
   gae_lambda: 0.98
