@@ -1,4 +1,4 @@
-"""Training speed with each kind of memory, with a central critic, and with a network for each agent.
+"""Training speed with each kind of memory, with a central critic, with a network for each agent, and PQN.
 
 `python -m warpenv.bench.networks [--device cuda] [CASE…]` prints a JSON line for each case.
 """
@@ -15,6 +15,7 @@ import warpenv
 from warpenv import Environment, Group, Spec
 from warpenv.schema import Continuous, Discrete
 from warpenv.train import Trainer
+from warpenv.train.runs.plan import changed_config
 
 NUM_ENVS = 128
 WORK = {
@@ -38,6 +39,9 @@ CASES: dict[str, dict[str, Any]] = {
     "separate critic": {"shared_trunk": False},
     "central critic": {"shared_trunk": False, "central_critic": True},
     "a network for each agent": {"share_weights": False},
+    "pqn, vdn": {"algorithm": "pqn", "mixer": "vdn"},
+    "pqn, qmix": {"algorithm": "pqn", "mixer": "qmix"},
+    "pqn, vdn, gru": GRU | {"algorithm": "pqn", "mixer": "vdn"},
 }
 WARM_UP_ITERATIONS = {"cpu": 1, "cuda": 4}  # after which every CUDA graph is captured
 MEASURED_ITERATIONS = 3
@@ -74,7 +78,8 @@ class Skirmish(Environment):
 def run(device: str | torch.device, cases: Iterable[str] = CASES) -> Iterator[dict[str, Any]]:
     """A row for each case, from its median iteration."""
     for name in cases:
-        with warpenv.make(Skirmish(), NUM_ENVS, device) as sim, Trainer(sim, WORK | CASES[name]) as trainer:
+        config = changed_config(WORK, CASES[name])
+        with warpenv.make(Skirmish(), NUM_ENVS, device) as sim, Trainer(sim, config) as trainer:
             for _ in range(WARM_UP_ITERATIONS[sim.device.type]):
                 trainer.iterate()
             records = [trainer.iterate() for _ in range(MEASURED_ITERATIONS)]
