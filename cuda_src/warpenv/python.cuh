@@ -98,6 +98,9 @@ template <class T> WARPENV_FN T greatest(T a, T b) { return b > a ? b : a; }
 template <class T> WARPENV_FN T minimum(T a, T b) { return (b < a) | (b != b) ? b : a; }
 template <class T> WARPENV_FN T maximum(T a, T b) { return (b > a) | (b != b) ? b : a; }
 
+// 1.f or 0.f, by a bit mask, since g++ cannot vectorise a cast from bool to float.
+WARPENV_FN float one_if(bool condition) { return __int_as_float(-int(condition) & 0x3f800000); }
+
 // Both sides are worked out, so there is no branch.
 template <class T> WARPENV_FN T where(bool condition, T a, T b) { return condition ? a : b; }
 

@@ -30,7 +30,9 @@ from warpenv.rules.translator.scheduling import Once, Phase
 from warpenv.runtime.codegen import cpp
 from warpenv.runtime.codegen.translated import member_name
 
-MOST_UNROLLED_ROUNDS, MOST_UNROLLED_WORK = 32, 4000  # an inner loop keeps the loop around it from vectorising
+# A CPU vectorises a phase, or a narrow team's function, only if no loop is left inside it. Where that is out
+# of reach, only the shortest loops are unrolled, since the rest would cost time to compile and gain nothing.
+MOST_UNROLLED, MOST_ALWAYS_UNROLLED = (32, 6000), (4, 200)  # rounds of a loop, and work in all
 DEEPEST_INDENT = 20
 _SIGNATURES = {"reset": "void reset", "step": "bool step", "observe": "void observe"}
 
@@ -85,15 +87,29 @@ class Emitter:
         self._work: Callable[[ir.Statement], float] = lambda _: 0
         self._within: Phase | None = None  # whose body is being written
         self._team = "team"
+        self._unrolls = False
         self._shared_out: set[Var] = set()  # inside a Once: the variables that outlast it
         self._ways_out: dict[str, str] = {}  # inside a Once: the flag of each label that lies outside it
 
-    def function(self, name: str, body: Body, work: Callable[[ir.Statement], float], is_narrow: bool) -> None:
-        self._work, self._team = work, "warpenv::Alone()" if is_narrow else "team"
+    def function(
+        self, name: str, body: Body, work: Callable[[ir.Statement], float], has_phases: bool, is_vector: bool
+    ) -> None:
+        """`is_vector` says that a CPU runs the whole function across replicas."""
+        self._work, self._team = work, "team" if has_phases else "warpenv::Alone()"
+        self._unrolls = is_vector and self._is_flat(body, MOST_UNROLLED)
         self._position = body[0].position if body else self._position
         self._lines.append("")
         with self._braces(f"__device__ {_SIGNATURES[name]}(Env& env, Team& team)"):
             self._body(body)
+
+    def _is_flat(self, body: Body, limits: tuple[int, int]) -> bool:
+        """Whether unrolling within these limits leaves no loop."""
+        most_rounds, most_work = limits
+        return sum(map(self._work, body)) <= most_work and all(
+            isinstance(each, ir.For) and isinstance(each.count, Const) and each.count.value <= most_rounds
+            for each in ir.walk(body)
+            if isinstance(each, ir.For | ir.Forever)
+        )
 
     def text(self) -> str:
         tables = []
@@ -244,8 +260,7 @@ class Emitter:
 
     def _for(self, loop: ir.For) -> None:
         index, hint = loop.index.name, ""
-        is_short = isinstance(loop.count, Const) and loop.count.value <= MOST_UNROLLED_ROUNDS
-        if is_short and self._work(loop) <= MOST_UNROLLED_WORK:
+        if self._is_flat([loop], MOST_ALWAYS_UNROLLED) or (self._unrolls and isinstance(loop.count, Const)):
             hint = "WARPENV_UNROLL "
         elif loop.independent and all(isinstance(each, ir.Store) for each in loop.body):
             hint = "WARPENV_INDEPENDENT "
@@ -292,9 +307,9 @@ class Emitter:
     def _phase(self, phase: Phase) -> None:
         with self._alone(), self._braces(*self._phase_head(phase)):
             self._body(phase.before)
-            self._within = phase
+            self._within, self._unrolls = phase, self._is_flat(phase.body, MOST_UNROLLED)
             self._body(phase.body)
-            self._within = None
+            self._within, self._unrolls = None, False
             self._body(phase.after)
             if phase.fold:
                 self._line(f"return {self._bare(phase.fold.term)};")

@@ -24,7 +24,7 @@ from warpenv.rules.translator.arrays import (
 from warpenv.rules.translator.ir import BOOL, INT, Const, Expr, Load
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import cast, const, guarded, in_range, is_number
-from warpenv.rules.translator.tracing import Value, frozen, index_below
+from warpenv.rules.translator.tracing import Value, frozen, frozen_index, index_below
 
 
 class VaryingSlice(Unsupported):
@@ -155,7 +155,7 @@ def select(array: Array, key: Value, name: str) -> Selection:
             pickers.append(_looked_up(broadcast(each, gathered), axes, array.shape[len(pickers)], name))
         elif each is not Ellipsis:
             pickers.append(
-                _fixed(frozen(in_range(as_scalar(each), array.shape[len(pickers)], name), "index"))
+                _fixed(frozen_index(in_range(as_scalar(each), array.shape[len(pickers)], name)))
             )
     view = reindexed(array, tuple(shape), lambda index: tuple(pick(index) for pick in pickers))
     return Selection(view, not shape and not any(each is Ellipsis for each in keys), bool(lists))

@@ -191,10 +191,10 @@ def each(iterable: Value, visit: Callable[[Value], None], hint: str = "i", is_au
 
 @contextmanager
 def _numbers(stretch: Stretch, hint: str, **kind: bool) -> Iterator[Expr]:
-    if stretch.count is None:
+    if stretch.length == const(1):
         yield const(0)
     else:
-        with loop(stretch.count, hint, **kind) as k:
+        with loop(stretch.length, hint, **kind) as k:
             yield k
 
 

@@ -48,14 +48,15 @@ def translate(env: Environment, spec: Spec) -> TranslatedSpec:
     with _deep_recursion():
         functions = {stage: _traced(env, description, stage, shared) for stage in STAGES}
         in_order = [note for each in functions.values() for note in _notes_on(each.body)]
-        team_size = _team_size(spec, description, functions)
-        is_narrow, placement = team_size == 1, Placement()
+        team_size, cpu_team_size = _team_sizes(spec, description, functions)
+        has_phases, placement = team_size > 1, Placement()
         emitter = Emitter(placement)
         for stage, function in functions.items():
             with _refusing(function.trace):
-                body = function.body if is_narrow else function.scheduler.scheduled(function.body)
-                placement.add(body, is_narrow)
-                emitter.function(stage, body, function.scheduler.work, is_narrow)
+                body = function.scheduler.scheduled(function.body) if has_phases else function.body
+                placement.add(body, not has_phases)
+                is_vector = cpu_team_size == 1 and stage != "reset"
+                emitter.function(stage, body, function.scheduler.work, has_phases, is_vector)
     scratch = {scratch_name(dtype): Scratch(dtype, size) for dtype, size in placement.sizes.items()}
     changes: dict[str, Value] = {
         "code": emitter.text(),
@@ -64,6 +65,7 @@ def translate(env: Environment, spec: Spec) -> TranslatedSpec:
     }
     return TranslatedSpec(
         **{each.name: getattr(spec, each.name) for each in fields(Spec)} | changes,
+        cpu_team_size=cpu_team_size,
         loops_in_order=tuple(dict.fromkeys(in_order)),
         ingredients=tuple(sorted(shared.ingredients.values())),
     )
@@ -133,20 +135,21 @@ def _notes_on(body: ir.Body) -> Iterator[str]:
         )
 
 
-def _team_size(spec: Spec, description: EnvDescription, functions: dict[Stage, _Function]) -> int:
-    """That of the Spec, or one thread for rules that are small or mostly serial."""
-    alone = in_team = 1.0
-    for stage, function in functions.items():
-        with _refusing(function.trace):
-            times = (
-                function.scheduler.time_alone(function.body),
-                function.scheduler.time_in_team(function.body),
-            )
-        if stage != "reset":
-            alone, in_team = alone + times[0], in_team + times[1]
-    usual = default_team_size(description)
+def _team_sizes(spec: Spec, description: EnvDescription, functions: dict[Stage, _Function]) -> tuple[int, int]:
+    """On a GPU, and on a CPU. One thread serves rules that are small or, on a GPU, mostly serial.
+
+    A CPU has one thread either way, and the size only decides whether replicas lie side by side in memory.
+    """
     if spec.team_size:
-        return spec.team_size
+        return spec.team_size, spec.team_size
+    # The engine clears and publishes every observed value, and a team shares that work too.
+    alone = 2.0 * sum(group.size * part.size for group in description.groups for part in group.observations.values())
+    in_team = 1 + alone / WARP
+    for function in (functions["step"], functions["observe"]):
+        with _refusing(function.trace):
+            alone += function.scheduler.time_alone(function.body)
+            in_team += function.scheduler.time_in_team(function.body)
+    usual = default_team_size(description)
     if alone < LEAST_GAIN * in_team:
-        return 1
-    return WARP if usual == 1 and alone > MOST_NARROW_WORK else usual
+        return 1, usual
+    return (WARP, WARP) if usual == 1 and alone > MOST_NARROW_WORK else (usual, usual)

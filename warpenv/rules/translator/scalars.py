@@ -97,6 +97,8 @@ def cast(expr: Expr, dtype: np.dtype) -> Expr:
         return coming_from(const(expr.value, dtype), expr.origin)
     if dtype == BOOL:
         return op("truth", "({0} != 0)", expr, dtype=BOOL)
+    if expr.dtype == BOOL and dtype == FLOAT:
+        return op("cast", "py::one_if({0})", expr, dtype=FLOAT)
     if expr.dtype.kind == "f" and dtype.kind != "f" and dtype.itemsize < 4:
         expr = cast(expr, INT)
     name = "same" if dtype.kind != "f" and fits(expr.bounds, dtype) else "cast"

@@ -42,7 +42,7 @@ class Undecided:
 def unpacked(value: Value) -> list[Value]:
     """The items of a tuple or an array, as `a, b = value` takes them."""
     if isinstance(value, Array) and value.ndim:
-        value = settled(value)
+        value = value if value.is_cheap else settled(value)
         return [spelt_out(item(value, const(k))) for k in range(value.shape[0])]
     if isinstance(value, Expr | Array) or is_number(value):
         raise TypeError("one number cannot be unpacked")

@@ -146,7 +146,8 @@ class Statements(Expressions):
             is_name = isinstance(first, ast.Name)
             self._store(first, partial(self.value, node.value, may_be_joined=not is_name))
             return
-        value = detached(settled(self.value(node.value)))
+        value = self.value(node.value)
+        value = settled(value) if len(node.targets) > 1 else value
         for target in node.targets:
             self.assign(target, value)
 
@@ -164,7 +165,8 @@ class Statements(Expressions):
             length = value.shape[0] if isinstance(value, Array) and value.ndim else None
             stars = [k for k, each in enumerate(target.elts) if isinstance(each, ast.Starred)]
             items = unpacked(value) if stars or length in (None, len(target.elts)) else [None] * (length or 0)
-            items = settled(items)
+            hints = [getattr(each, "id", "value") for each in target.elts] + ["value"] * len(items)
+            items = detached([settled(item, hint) for item, hint in zip(items, hints, strict=False)])
             if stars and len(items) >= len(target.elts) - 1:
                 rest = slice(stars[0], len(items) - (len(target.elts) - stars[0] - 1))
                 items[rest] = [items[rest]]

@@ -17,6 +17,7 @@ from warpenv.rules.translator.positions import Position, Unsupported
 
 MOST_STATEMENTS = 200_000  # in one of the three functions, with every call inlined
 MOST_TEMPORARY_VALUES = 2**25
+SHORT_EXPRESSION = 7  # numbers and operators
 
 Value = Any  # an Expr, an Array, a tuple of values, or any Python object that is known while translating
 _S = TypeVar("_S", bound=ir.Statement)
@@ -125,6 +126,12 @@ def frozen(expr: Expr, hint: str = "value") -> Expr:
     )
     emit(ir.Assign(var, expr, declares=True))
     return var
+
+
+def frozen_index(index: Expr) -> Expr:
+    """The same, but a short sum of stable terms stays as it is, which reads better."""
+    is_short = len(list(itertools.islice(ir.parts([index]), SHORT_EXPRESSION + 1))) <= SHORT_EXPRESSION
+    return index if is_short and index.is_stable and not index.may_fault else frozen(index, "index")
 
 
 def variable(start: Expr, hint: str, bounds: ir.Bounds | None = None) -> Var:
