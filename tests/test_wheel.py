@@ -13,7 +13,7 @@ SHIPPED = [
     "cuda_src/**/*.cu*",
     "configs/*.yaml",
     "warpenv/**/*.py",
-    "warpenv/templates/*",
+    "warpenv/templates/**/*.template",
     "warpenv/envs/covid/default_calibration.json",
     "warpenv/py.typed",
 ]

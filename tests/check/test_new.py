@@ -1,6 +1,7 @@
 """What `warpenv new` writes works as it stands."""
 
 import json
+import re
 import runpy
 
 import pytest
@@ -20,6 +21,7 @@ def run(*arguments, status=0):
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a home")
     run("new", "my_walk", "--out", str(folder / "my_walk"))
+    run("new", "cuda_walk", "--cuda", "--out", str(folder / "cuda_walk"))
     return folder
 
 
@@ -28,8 +30,23 @@ def at_home(home, monkeypatch):
     monkeypatch.chdir(home)
 
 
-def test_its_own_test_passes():
-    runpy.run_path("my_walk/test_my_walk.py")["test_the_kernel_is_sound_and_agrees_with_the_reference"]()
+def test_its_own_tests_pass():
+    tests = runpy.run_path("my_walk/test_my_walk.py")
+    tests["test_the_rules_are_sound"]()
+    for interpret in (False, True):
+        tests["test_the_last_walker_to_arrive_ends_the_episode"](interpret)
+
+
+@pytest.mark.slow
+def test_the_cuda_template_passes_its_own_test():
+    runpy.run_path("cuda_walk/test_cuda_walk.py")["test_the_kernel_is_sound_and_agrees_with_the_reference"]()
+
+
+def test_its_rules_can_be_printed_as_cpp():
+    printed = run("translate", "my_walk").stdout
+    assert "__device__ bool step(Env& env, Team& team)" in printed and "#line" not in printed
+    assert re.search(r"// \d+: self.position \+= MOVES", printed)
+    assert "in C++ already" in run("translate", "cuda_walk", status=1).output
 
 
 @pytest.mark.parametrize(
@@ -51,9 +68,9 @@ def test_it_learns():
 
 def test_nothing_is_overwritten(home):
     run("new", "twice")
-    (home / "twice" / "twice.cu").write_text("mine")
+    (home / "twice" / "twice.py").write_text("mine")
     assert "already exists" in run("new", "twice", status=1).output
-    assert (home / "twice" / "twice.cu").read_text() == "mine"
+    assert (home / "twice" / "twice.py").read_text() == "mine"
     assert not list(home.glob(".partial*"))
 
 

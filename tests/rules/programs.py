@@ -22,6 +22,7 @@ FIELDS = {
 }
 SHAPES = [(3,), (6,), (9,), (40,), (4, 9), (2, 3)]
 AGENTS = 40
+_DECLARED = ", ".join(f'"{name}": Parameter({kind}, *{shape})' for name, (kind, shape) in FIELDS.items())
 
 HEADER = f"""
 import enum
@@ -61,7 +62,7 @@ class Program(Environment):
     gain: float = 0.5
 
     def declare(self):
-        fields = {{{", ".join(f'"{name}": Parameter({kind}, *{shape})' for name, (kind, shape) in FIELDS.items())}}}
+        fields = {{{_DECLARED}}}
         fields |= {{"case": Parameter(int), "rough": State(float, 4), "left": State(float, 8)}}
         group = Group({AGENTS}, Continuous(1), Discrete(5))
         return Spec(groups={{"agents": group}}, fields=fields, metrics=["total"], team_size=TEAM_SIZE)
@@ -404,7 +405,8 @@ class _Writer:
                 (f"for {k} in (1, {self.whole(0)} % 4, 3):", False),
                 (f"for {k} in self.random.permutation({count}):", False),
                 (
-                    f"{other} = 0\nwhile {other} < 3 and {self.truth(1)}:\n    {k} = {other}\n    {other} += 1",
+                    f"{other} = 0\nwhile {other} < 3 and {self.truth(1)}:\n"
+                    f"    {k} = {other}\n    {other} += 1",
                     False,
                 ),
                 *[(f"for {k} in self.agents:", True)] * 3,

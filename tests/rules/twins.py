@@ -1,6 +1,6 @@
 """Environments whose rules exist in both languages, for comparing results and speed.
 
-    warpenv bench tests/rules/twins.py:PythonTag --against tag_gridworld
+warpenv bench tests/rules/twins.py:PythonTag --against tag_gridworld
 """
 
 import math
@@ -88,8 +88,9 @@ class PythonTag(TagGridWorld):
         for agent in self.everyone:
             runs = agent.id == runner
             opponent = chaser if runs else runner
-            own, other = (self.x[agent.id], self.y[agent.id]), (self.x[opponent], self.y[opponent])
-            agent.obs = own[0] * per_cell, own[1] * per_cell, other[0] * per_cell, other[1] * per_cell, runs, time
+            places = self.x[agent.id], self.y[agent.id], self.x[opponent], self.y[opponent]
+            agent.obs[:4] = np.array(places) * per_cell
+            agent.obs[4:] = runs, time
 
 
 HEADINGS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
@@ -111,7 +112,9 @@ class PythonSpread(MpeSpread):
         distance = math.sqrt(self.squared_distance(min(a, b), max(a, b)))
         depth, margin = 2 * self.agent_radius - distance, self.contact_margin
         smooth_depth = max(depth, 0) + margin * math.log(1 + math.exp(-abs(depth) * (1 / margin)))
-        return (self.position[b] - self.position[a]) * (self.contact_force * smooth_depth / max(distance, 1e-18))
+        return (self.position[b] - self.position[a]) * (
+            self.contact_force * smooth_depth / max(distance, 1e-18)
+        )
 
     def step(self):
         count, dt = self.num_agents, self.seconds_per_step
@@ -131,7 +134,8 @@ class PythonSpread(MpeSpread):
         touching = (2 * self.agent_radius) ** 2
         for agent in self.agents:
             collisions = sum(
-                (other != agent.id) & (self.squared_distance(other, agent.id) < touching) for other in range(count)
+                (other != agent.id) & (self.squared_distance(other, agent.id) < touching)
+                for other in range(count)
             )
             agent.reward = -((1 - self.local_ratio) * gaps + self.local_ratio * collisions)
 

@@ -21,6 +21,7 @@ from warpenv.sim.simulator import Simulator
 
 LONGEST_TAPE, TAPE_BYTES = 64, 4 << 30  # steps, and the memory of their actions and outputs
 PATIENCE = 5  # times `seconds`: how long to go on for the sake of one whole episode a replica
+TURNS = 5  # that each of two environments gets, so that a change in the machine's speed meets both
 STATE_SAMPLES = 64  # steps in which the changes to the state are counted
 
 
@@ -149,3 +150,21 @@ def measure(
         "copy_bandwidth_share": rate * twin.bytes_per_step() / bandwidth,
         "episodes_per_env": resets / num_envs,
     }
+
+
+def measure_against(
+    env: Environment,
+    other: Environment,
+    interface: str,
+    num_envs: int,
+    device: torch.device,
+    seconds: float,
+    seed: int,
+) -> dict[str, Any]:
+    """The best row of `env`, with its speed as a ratio to the best of `other`. The two take turns."""
+    turns = [
+        [measure(each, interface, num_envs, device, seconds / TURNS, seed) for each in (env, other)]
+        for _ in range(TURNS)
+    ]
+    own, theirs = (max(rows, key=lambda row: row["env_steps_per_s"]) for rows in zip(*turns, strict=True))
+    return own | {"speed_ratio": own["env_steps_per_s"] / theirs["env_steps_per_s"]}

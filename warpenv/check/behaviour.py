@@ -1,5 +1,6 @@
 """The checks that play a debug build and look at what comes out."""
 
+import linecache
 import zlib
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from warpenv.check.coverage import coverage_of
 from warpenv.check.findings import Result
 from warpenv.check.play import RandomPlay
 from warpenv.check.values import Difference, Values, declared, first_place, outputs_of, state_of, values_of
+from warpenv.declare.spec import TranslatedSpec
 from warpenv.runtime.codegen import source
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.snapshot import Snapshot
@@ -110,6 +112,8 @@ def outputs(sim: Simulator, play: RandomPlay) -> Iterator[Result]:
                 coverage.add(values[coverage.path].numpy(), np.ones((sim.num_envs, 1), bool))
             always_zero = [name for name in always_zero if not values[name].any()]
     rules = source.assemble(sim.layout)
+    if isinstance(sim.spec, TranslatedSpec):
+        rules = "".join(line for file in sim.spec.files for line in linecache.getlines(file))
     for coverage in [coverage for coverage, _ in of_groups] + of_global_state:
         yield from coverage.findings(rules)
     if always_zero:

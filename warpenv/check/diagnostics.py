@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from warpenv.check.findings import Result
 from warpenv.check.places import Place
-from warpenv.declare.spec import Spec
+from warpenv.declare.spec import Spec, TranslatedSpec
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import guards, source
 from warpenv.runtime.plan.layout import Layout
@@ -89,7 +89,7 @@ def nvcc_warnings(spec: Spec, already_told: Collection[Place]) -> Iterator[Resul
     printed = compilers.nvcc_report(source.assemble(Layout(spec, "cuda")), ARCHITECTURE)
     for file, line, text in dict.fromkeys(_NVCC_WARNING.findall(printed)):
         place = Place(file, int(line))
-        if place.is_authors and place not in already_told:
+        if place.is_authors and place not in already_told and not isinstance(spec, TranslatedSpec):
             yield "advice", f"{text}\n  {place.quoted(spec)}"
     spilled = max(map(int, re.findall(r"(\d+) bytes spill stores", printed)), default=0)
     if spilled:

@@ -1,12 +1,13 @@
 """One environment under examination: its builds, and how each check is run on them."""
 
+import traceback
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from warpenv.check import behaviour, crashes, diagnostics, races, vectorising
-from warpenv.check.backends import UNEVEN_BATCH, advance, compare
+from warpenv.check.backends import UNEVEN_BATCH, Mismatch, advance, compare
 from warpenv.check.crashes import TimedKernel
 from warpenv.check.findings import CHECKS, Result
 from warpenv.check.isolation import ChildDied, Parent, run_isolated
@@ -16,7 +17,9 @@ from warpenv.check.reference import Reference, answers, expected_values
 from warpenv.check.rewards import dropped_rewards
 from warpenv.check.values import Values
 from warpenv.declare.environment import Environment
+from warpenv.declare.spec import Spec, TranslatedSpec
 from warpenv.errors import CompileError, KernelError
+from warpenv.rules.specs import compiled_spec
 from warpenv.runtime.backends import compilers, devices
 from warpenv.runtime.backends.caps import ToolError
 from warpenv.runtime.codegen import source
@@ -27,7 +30,6 @@ from warpenv.sim.snapshot import Snapshot
 LONGEST_CALL_TIMEOUT = 10**6  # seconds
 
 _T = TypeVar("_T")
-_ONE_THREAD: Result = "skipped", "the Spec sets team_size=1, so items always run in order"
 
 
 @dataclass
@@ -70,9 +72,13 @@ class Examination:
 
     def __init__(self, env: Environment, options: Options) -> None:
         self.env, self.options = env, options
-        self.spec = env.full_spec()
+        self.has_python_rules = env.full_spec().has_python_rules
         self.on_moment: Callable[[str], None] = say_nothing  # hears how far the running check has got
         self._warned_about: set[Place] = set()
+
+    @cached_property
+    def spec(self) -> Spec:
+        return compiled_spec(self.env)
 
     def faults(self) -> list[Result]:
         if isinstance(self._trajectory, KernelError):
@@ -80,6 +86,8 @@ class Examination:
         return [("passed", "indices, masks, Sets and requirements")]
 
     def warnings(self) -> list[Result]:
+        if self.has_python_rules:
+            return [("passed", "the translator refuses what a compiler would warn about")]
         warned = diagnostics.host_warnings(self.spec)
         self._warned_about.update(warned)
         suspects = [place for place, (_, message) in warned.items() if "used uninitialized" in message]
@@ -107,11 +115,11 @@ class Examination:
         return self._play_debug_build(behaviour.observing)
 
     def order(self) -> list[Result]:
-        return [_ONE_THREAD] if self.spec.team_size == 1 else self._play_debug_build(behaviour.order)
+        return [self._one_thread] if self.spec.team_size == 1 else self._play_debug_build(behaviour.order)
 
     def races(self) -> list[Result]:
         if self.spec.team_size == 1:
-            return [_ONE_THREAD]
+            return [self._one_thread]
         sim = self._sim
         try:
             kernel = races.watched_kernel(self.spec, self.options.call_timeout)
@@ -119,6 +127,28 @@ class Examination:
             raise ToolError(_first_line(error)) from error
         found = self._isolated(sim, kernel, lambda play, _: races.find_races(kernel, sim, play))
         return [("mistake", message) for message in races.describe_races(found, kernel, self.spec)]
+
+    def interpreter(self) -> list[Result]:
+        sim = self._sim
+
+        def job(play: RandomPlay, parent: Parent) -> str:
+            return str(compare(sim, parent.ask, play.num_steps, play.seed, announce=play.announce))
+
+        def in_python(start: Snapshot, resetting: bool) -> Values:
+            try:
+                return advance(interpreted, start, resetting)
+            except (ArithmeticError, TypeError, ValueError) as error:
+                trace = "".join(traceback.format_exception(error, limit=-2)[1:])
+                raise Mismatch(
+                    f"the compiled rules go on where CPython raises an error:\n{trace.rstrip()}"
+                ) from None
+
+        with Simulator(self.env, sim.num_envs, interpret=True) as interpreted:
+            return [("passed", self._isolated(sim, self._kernel, job, in_python))]
+
+    def loops(self) -> list[Result]:
+        assert isinstance(self.spec, TranslatedSpec)
+        return [("advice", message) for message in self.spec.loops_in_order]
 
     def reference(self) -> list[Result]:
         python_step = self.options.reference or getattr(type(self.env), "reference", None)
@@ -192,6 +222,12 @@ class Examination:
         ]
         lines += [f"  see {place.quoted(self.spec)}" for place in suspects]
         return [("mistake", "\n".join(lines))]
+
+    @property
+    def _one_thread(self) -> Result:
+        if self.has_python_rules:
+            return "passed", "one thread plays each replica"
+        return "skipped", "the Spec sets team_size=1, so items always run in order"
 
     @cached_property
     def _trajectory(self) -> behaviour.Checksums | KernelError:

@@ -18,11 +18,14 @@ CHECKS = (
     "observing",
     "order",
     "races",
+    "interpreter",
     "reference",
     "nvcc",
     "gpu",
+    "loops",
     "vectorising",
 )
+PYTHON_CHECKS = ("interpreter", "loops")  # rules in C++ have no such checks, and do not count them as skipped
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ class Report:
     def skipped(self) -> list[str]:
         """The names of the checks that were not tried, those after a fault included."""
         tried = {finding.check for finding in self.findings if finding.level != "skipped"}
-        return [name for name in CHECKS if name not in tried]
+        told = {finding.check for finding in self.findings}
+        return [name for name in CHECKS if name not in tried and (name in told or name not in PYTHON_CHECKS)]
 
     @property
     def passed(self) -> bool:

@@ -29,7 +29,7 @@ class Place(NamedTuple):
         if not self.line:
             return False
         if self.file.endswith(">"):
-            return self.file.endswith("<code>")
+            return self.file.endswith("<code>") or "<ipython-input-" in self.file
         return not any(Path(self.file).is_relative_to(folder) for folder in _NOT_THE_AUTHORS)
 
     def text(self, spec: Spec) -> str:

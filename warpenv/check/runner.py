@@ -8,7 +8,7 @@ from typing import Any
 from warpenv.check.arguments import refuse_ambiguous
 from warpenv.check.backends import Mismatch
 from warpenv.check.examination import Examination, Options
-from warpenv.check.findings import CHECKS, CheckError, Finding, Report, Result
+from warpenv.check.findings import CHECKS, PYTHON_CHECKS, CheckError, Finding, Report, Result
 from warpenv.declare.environment import Environment
 from warpenv.errors import CompileError, DeviceError, KernelError
 from warpenv.registry import EnvironmentLike, resolve
@@ -25,6 +25,8 @@ def findings(
     examination = Examination(env, options)
     has_fault = False
     for name in CHECKS:
+        if name in PYTHON_CHECKS and not examination.has_python_rules:
+            continue
         if has_fault and name != "warnings":  # the others would only meet it again, and this may explain it
             continue
         on_progress(name, "")

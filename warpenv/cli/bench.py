@@ -4,6 +4,7 @@ import importlib
 import json
 import math
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ _COLUMNS = {
     "host_us_per_call": "on the host",
     "bytes_per_env_step": "bytes a step",
     "copy_bandwidth_share": "of copy bandwidth",
+    "speed_ratio": "times the other's speed",
 }
 
 
@@ -68,6 +70,9 @@ def _table(rows: list[dict[str, Any]], keys: Iterable[str]) -> str:
     "--peer-python", type=click.Path(exists=True), help="The Python that the peers are installed for."
 )
 @click.option(
+    "--against", metavar="ENV", help="Time this too, in turns, and give ENV's speed as a ratio to it."
+)
+@click.option(
     "--suite", type=click.Choice(["schema", "train"]), help="Time that part of warpenv, not an environment."
 )
 @_options.device
@@ -83,6 +88,7 @@ def command(
     threads: int | None,
     peers: bool,
     peer_python: str | None,
+    against: str | None,
     suite: str | None,
     device: str,
     seed: int,
@@ -114,10 +120,10 @@ def command(
         environment = resolve(env, **settings)
         sizes = sizes or ([1, 1024, 16384, 65536] if target.type == "cuda" else [1, 64, 1024, 4096])
         jobs = [(name, size) for size in sizes for name in interfaces or default_interfaces(target)]
-        rows = [
-            runner.measure(environment, *job, target, seconds, seed)
-            for job in tqdm(jobs, leave=False, disable=None)
-        ]
+        measure = partial(runner.measure, environment)
+        if against:
+            measure = partial(runner.measure_against, environment, resolve(against, **settings))
+        rows = [measure(*job, target, seconds, seed) for job in tqdm(jobs, leave=False, disable=None)]
         if peers or peer_python:
             from warpenv.bench.peers import run
 

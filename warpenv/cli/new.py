@@ -28,7 +28,8 @@ def _check_name(ctx: click.Context, param: click.Parameter, name: str) -> str:
 @click.command()
 @click.argument("name", callback=_check_name)
 @click.option("--out", type=click.Path(path_type=Path), help="The new folder.  [default: NAME]")
-def command(name: str, out: Path | None) -> None:
+@click.option("--cuda", is_flag=True, help="Write the rules in CUDA C++, and not in Python.")
+def command(name: str, out: Path | None, cuda: bool) -> None:
     """Write a small working environment to start from: its declaration, rules, run file and test."""
     folder = out or Path(name)
     if folder.exists() or folder.is_symlink():
@@ -38,7 +39,11 @@ def command(name: str, out: Path | None) -> None:
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as temporary:
         draft = Path(temporary, name)
         draft.mkdir()
-        for template in resources.files("warpenv").joinpath("templates").iterdir():
+        templates = resources.files("warpenv") / "templates"
+        for template in (
+            templates / "NAME.yaml.template",
+            *(templates / ("cuda" if cuda else "python")).iterdir(),
+        ):
             file = draft / template.name.removesuffix(".template").replace("NAME", name)
             file.write_text(Template(template.read_text("utf-8")).substitute(words), "utf-8")
         draft.rename(folder)  # all of it or none, and never over a folder that holds anything

@@ -195,5 +195,6 @@ class TranslatedSpec(Spec):
     """A Spec whose `code` was translated from Python, with the scratch that it needs among the fields."""
 
     cpu_team_size: int = 1  # may be wide where `team_size` is 1, since serial rules suit that layout on a CPU
+    files: tuple[str, ...] = ()  # those that hold the rules
     loops_in_order: tuple[str, ...] = ()  # a message for each loop of the author's that is not parallel
     ingredients: tuple[tuple[str, str], ...] = ()  # the name and content of each function that was read

@@ -144,5 +144,5 @@ def _same(a: Any, b: Any) -> bool:
 def _compiled(layout: Layout) -> object:
     arrays = [replace(array, value=None) for array in layout.data]
     if layout.spec.has_python_rules:  # they are interpreted, and have no header
-        return layout.spec.groups, layout.spec.global_state, layout.spec.sizes, arrays
+        return layout.env, arrays
     return header.generate(layout, False), layout.spec.source, layout.spec.code, arrays

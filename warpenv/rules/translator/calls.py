@@ -118,6 +118,7 @@ def inline(
 def _note_ingredients(function: Function) -> None:
     """Keep what the function says and the constants that it names, wherever in a file they stand."""
     ingredients = trace().shared.ingredients
+    trace().shared.files.add(function.file)
     if function.definition in ingredients or isinstance(function.outer, Scope):
         return
     names = {node.id for node in ast.walk(function.definition) if isinstance(node, ast.Name)}

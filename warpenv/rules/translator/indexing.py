@@ -154,9 +154,7 @@ def select(array: Array, key: Value, name: str) -> Selection:
             axes = slice(first_gathered, first_gathered + len(gathered))
             pickers.append(_looked_up(broadcast(each, gathered), axes, array.shape[len(pickers)], name))
         elif each is not Ellipsis:
-            pickers.append(
-                _fixed(frozen_index(in_range(as_scalar(each), array.shape[len(pickers)], name)))
-            )
+            pickers.append(_fixed(frozen_index(in_range(as_scalar(each), array.shape[len(pickers)], name))))
     view = reindexed(array, tuple(shape), lambda index: tuple(pick(index) for pick in pickers))
     return Selection(view, not shape and not any(each is Ellipsis for each in keys), bool(lists))
 

@@ -24,12 +24,12 @@ from warpenv.rules.translator.scalars import op
 from warpenv.rules.translator.scheduling import Scheduler
 from warpenv.rules.translator.streams import Streams
 from warpenv.rules.translator.tracing import Shared, Trace, Value, emit, tracing
-from warpenv.runtime.plan.geometry import WARP, default_team_size
+from warpenv.runtime.plan.geometry import WARP, default_team_size, has_few_values, observed_values
 
 LEAST_GAIN = 3  # how many times quicker a warp must play a step than one thread, to be worth its 32 threads
-MOST_NARROW_WORK = (
-    8000  # operations in a step. More cannot be written out, and so would not vectorise across replicas
-)
+# Operations in a step. A CPU vectorises across replicas only what can be written out without loops, and a
+# replica with many agents gains from that only if they do little.
+MOST_NARROW_WORK, LITTLE_WORK = 8000, 2000
 RECURSION_LIMIT = 20_000  # an `elif` is nested in the branch before it, and takes a few of Python's frames
 # What a mistake in the rules raises, in the translator as it would in Python.
 _MISTAKES = Unsupported, ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError
@@ -66,6 +66,7 @@ def translate(env: Environment, spec: Spec) -> TranslatedSpec:
     return TranslatedSpec(
         **{each.name: getattr(spec, each.name) for each in fields(Spec)} | changes,
         cpu_team_size=cpu_team_size,
+        files=tuple(sorted(shared.files)),
         loops_in_order=tuple(dict.fromkeys(in_order)),
         ingredients=tuple(sorted(shared.ingredients.values())),
     )
@@ -135,7 +136,9 @@ def _notes_on(body: ir.Body) -> Iterator[str]:
         )
 
 
-def _team_sizes(spec: Spec, description: EnvDescription, functions: dict[Stage, _Function]) -> tuple[int, int]:
+def _team_sizes(
+    spec: Spec, description: EnvDescription, functions: dict[Stage, _Function]
+) -> tuple[int, int]:
     """On a GPU, and on a CPU. One thread serves rules that are small or, on a GPU, mostly serial.
 
     A CPU has one thread either way, and the size only decides whether replicas lie side by side in memory.
@@ -143,13 +146,18 @@ def _team_sizes(spec: Spec, description: EnvDescription, functions: dict[Stage, 
     if spec.team_size:
         return spec.team_size, spec.team_size
     # The engine clears and publishes every observed value, and a team shares that work too.
-    alone = 2.0 * sum(group.size * part.size for group in description.groups for part in group.observations.values())
+    alone = 2.0 * observed_values(description)
     in_team = 1 + alone / WARP
     for function in (functions["step"], functions["observe"]):
         with _refusing(function.trace):
             alone += function.scheduler.time_alone(function.body)
             in_team += function.scheduler.time_in_team(function.body)
     usual = default_team_size(description)
-    if alone < LEAST_GAIN * in_team:
-        return 1, usual
-    return (WARP, WARP) if usual == 1 and alone > MOST_NARROW_WORK else (usual, usual)
+    wide = max(usual, WARP)
+    if any(
+        getattr(each, "vouched", False) for function in functions.values() for each in ir.walk(function.body)
+    ):
+        return wide, wide  # the author has asked for phases, and the checker must see them
+    if has_few_values(description) and alone <= (MOST_NARROW_WORK if usual == 1 else LITTLE_WORK):
+        return 1, 1
+    return (1, usual) if alone < LEAST_GAIN * in_team else (wide, wide)

@@ -31,6 +31,7 @@ class Shared:
     numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     tables: dict[object, Buffer] = field(default_factory=dict)
     cell_types: dict[object, tuple[np.dtype, Origin]] = field(default_factory=dict)  # see cells.py
+    files: set[str] = field(default_factory=set)  # the author's
     ingredients: dict[object, tuple[str, str]] = field(
         default_factory=dict
     )  # each function's name and content

@@ -21,15 +21,24 @@ LARGEST_DEFAULT_TEAM = 256
 OBSERVED_PER_THREAD = 48  # values
 
 
+def observed_values(env: EnvDescription) -> int:
+    """In one replica's observations."""
+    return sum(group.size * part.size for group in env.groups for part in group.observations.values())
+
+
+def has_few_values(env: EnvDescription) -> bool:
+    """Whether a replica's observations and fields are small enough for many replicas to lie side by side."""
+    held = sum(math.prod(field.shape) for field in env.fields if field.writable)
+    return observed_values(env) + held <= MOST_NARROW_VALUES
+
+
 def default_team_size(env: EnvDescription) -> int:
     """GPU threads a replica: 1 for a small environment, else a power of two that grows with its size."""
-    observed = sum(group.size * part.size for group in env.groups for part in group.observations.values())
-    held = sum(math.prod(field.shape) for field in env.fields if field.writable)
-    if env.num_agents <= MOST_NARROW_AGENTS and observed + held <= MOST_NARROW_VALUES:
+    if env.num_agents <= MOST_NARROW_AGENTS and has_few_values(env):
         return 1
     # A warp does two rounds of agents more cheaply than two warps meet at barriers.
     for_agents = env.num_agents if env.num_agents > 2 * WARP else WARP
-    wanted = max(for_agents, observed // OBSERVED_PER_THREAD)
+    wanted = max(for_agents, observed_values(env) // OBSERVED_PER_THREAD)
     return min(LARGEST_DEFAULT_TEAM, 2 ** math.ceil(math.log2(wanted)))
 
 

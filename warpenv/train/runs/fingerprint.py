@@ -10,8 +10,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from warpenv.declare.environment import Environment
-from warpenv.declare.spec import Field, Scratch, Spec
+from warpenv.declare.spec import Field, Scratch, Spec, TranslatedSpec
 from warpenv.files import CUDA_SRC
+from warpenv.rules.specs import compiled_spec
 from warpenv.runtime.codegen import source
 
 MAX_NAMES_TOLD = 8
@@ -20,7 +21,7 @@ MAX_NAMES_TOLD = 8
 class Fingerprint(BaseModel):
     """Digests of what the user wrote. An upgrade of warpenv, its kernels included, is never a change."""
 
-    rules: dict[str, str]  # the user's own kernel files, by name
+    rules: dict[str, str]  # the user's own kernel files or Python functions, by name
     files: dict[str, str]  # the files that settings name, by setting
     declared: dict[str, str]  # the sizes, groups, fields and values that `declare()` gives, by name
     declared_by: str  # of the shipped code that takes part in `declare()`
@@ -38,7 +39,7 @@ class Fingerprint(BaseModel):
             declared[name] = digest_of(f"{group.size} {group.masked} {group.mortal}", *options)
         declared |= {name: _field_digest(field) for name, field in fields.items()}
         return cls(
-            rules=_rules(env.full_spec()),
+            rules=_rules(compiled_spec(env)),
             files={name: _file_digest(path) for name, path in path_settings(env).items() if path.is_file()},
             declared=declared,
             declared_by=_shipped_code_digest(env),
@@ -98,6 +99,12 @@ def _field_digest(field: Field) -> str:
 def _rules(spec: Spec) -> dict[str, str]:
     """The rules and all that they include, less the files that warpenv ships."""
     digests: dict[str, str] = {}
+    if isinstance(
+        spec, TranslatedSpec
+    ):  # by what each function says, so that comments and places do not count
+        for name, content in spec.ingredients:
+            digests[name] = digest_of(digests.get(name, ""), content)
+        return digests
     if spec.source is None:
         digests["the Spec's code"] = digest_of(spec.code or "")
         waiting = _included_files(spec.code or "", source.CODE)
