@@ -88,9 +88,9 @@ class Layout:
             raise ValueError(f"stack must be a number of frames from 1 to {MAX_STACK}, got {stack!r}")
         self.spec, self.stack = spec, stack
         self.env = env = describe(spec)
-        team_size = (
-            spec.cpu_team_size if target == "cpu" and isinstance(spec, TranslatedSpec) else spec.team_size
-        )
+        team_size = spec.team_size
+        if target == "cpu" and isinstance(spec, TranslatedSpec):
+            team_size = spec.cpu_team_size
         self.tiling = Tiling(target, team_size or default_team_size(env))
         self.work_bytes = 0  # of a tile's working memory
         self.data: list[DataArray] = []
