@@ -11,3 +11,4 @@ train:
   gamma: 0.95
   gae_lambda: 0.9
   learning_rate: [1e-2, 0]
+  entropy_weight: [0.02, 0, 0]
