@@ -113,7 +113,7 @@ def variants(algorithm):
         if typing.get_origin(field.annotation) is typing.Literal
     }
     common = {"algorithm": algorithm, "hidden": [4], "rollout_length": 3}
-    common |= {name: value for name, value in BRIEF.items() if name in fields}
+    common |= {name: value for name, value in (BRIEF | {"buffer_size": 100}).items() if name in fields}
     return [common | dict(zip(words, values, strict=True)) for values in itertools.product(*words.values())]
 
 
