@@ -45,20 +45,21 @@ class Run(NamedTuple):
 
 
 def against_checkout(
-    checkout: Path, names: Iterable[str], seeds: Sequence[int], device: str
+    checkout: Path, names: Iterable[str], seeds: Sequence[int], device: str, runs: Path | None = None
 ) -> Iterator[Row]:
     """Train each shipped config with both checkouts in turn, and judge the speed-up and the scores.
 
     A score is reached if ours is at most two standard errors of the evaluation below theirs, with both
-    averaged over the seeds. Raises ValueError if `checkout` holds no warpenv, or if a run fails.
+    averaged over the seeds. Our runs are kept in the folder `runs`, if one is given.
+    Raises ValueError if `checkout` holds no warpenv, or if a run fails.
     """
     if not (checkout / "warpenv" / "__main__.py").is_file():
         raise ValueError(f"{checkout} is not a checkout of warpenv")
     for name in names:
-        pairs = [
-            [train_with(each, name, seed, device) for each in (checkout, THIS_CHECKOUT)] for seed in seeds
-        ]
-        theirs, ours = zip(*pairs, strict=True)
+        ours, theirs = [], []
+        for seed in seeds:
+            theirs.append(train_with(checkout, name, seed, device))
+            ours.append(train_with(THIS_CHECKOUT, name, seed, device, runs and runs / f"{name}-{seed}"))
         yield {"case": f"time to the same return: {name}", "seeds": list(seeds)} | verdict(ours, theirs)
 
 
@@ -86,10 +87,10 @@ def _mean_scores(runs: Sequence[Run]) -> dict[str, Score]:
     return {key: Score(*np.mean([run.scores[key] for run in runs], 0).tolist()) for key in runs[0].scores}
 
 
-def train_with(checkout: Path, name: str, seed: int, device: str) -> Run:
+def train_with(checkout: Path, name: str, seed: int, device: str, kept_in: Path | None = None) -> Run:
     """Run that checkout's command in a process of its own, then score its checkpoint with this checkout."""
     with tempfile.TemporaryDirectory(prefix="warpenv-") as folder:
-        out = Path(folder, "run")
+        out = kept_in.resolve() if kept_in else Path(folder, "run")
         caches = {"WARPENV_CACHE_DIR": f"{folder}/kernels", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
         variables = {**os.environ, **caches, "PYTHONPATH": str(checkout.resolve())}
         command = ["-m", "warpenv", "train", name, "--seed", str(seed), "--device", device, "--out", str(out)]

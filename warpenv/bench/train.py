@@ -258,6 +258,7 @@ def shipped_configs(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Time those configs, or all, beside the ones of this other checkout.",
 )
+@click.option("--runs", type=click.Path(file_okay=False, path_type=Path), help="Keep our runs of those here.")
 @click.option(
     "--peer-ppo",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -274,12 +275,13 @@ def _main(
     curves: Path | None,
     seeds: tuple[int, ...],
     against: Path | None,
+    runs: Path | None,
     peer_ppo: Path | None,
     peer_python: str,
 ) -> None:
     rows: Iterable[Row]
     if against:
-        rows = side_by_side.against_checkout(against, configs or BUILT_IN, seeds, device)
+        rows = side_by_side.against_checkout(against, configs or BUILT_IN, seeds, device, runs)
     elif peer_ppo:
         rows = against_peer(device, peer_python, peer_ppo)
     elif by_feature:
