@@ -15,13 +15,14 @@ COUNT = 1031  # leaves a scalar tail
 class Functions(Environment):
     def declare(self):
         calls = " ".join(f"env.y[{j}][i] = {name}f(env.x[i]);" for j, name in enumerate(FUNCTIONS))
+        calls += f" env.y[{len(FUNCTIONS)}][i] = powf(env.x[i], env.x[{COUNT - 1} - i]);"
         return Spec(
             code=f"""
             __device__ void reset(Env& env, Team& team) {{ team.each({COUNT}, [&](int i) {{ {calls} }}); }}
             __device__ bool step(Env& env, Team& team) {{ return false; }}
             __device__ void observe(Env& env, Team& team) {{}}""",
             groups={"agent": Group(1, Null(), Discrete(1))},
-            fields={"x": Parameter(float, COUNT), "y": State(float, len(FUNCTIONS), COUNT)},
+            fields={"x": Parameter(float, COUNT), "y": State(float, len(FUNCTIONS) + 1, COUNT)},
         )
 
 
@@ -45,6 +46,16 @@ def test_accuracy(device, name):
     assert_allclose(
         found[usable], expected[usable], rtol=5e-7, atol=1e-9 if name in ("sin", "cos") else 2e-38
     )
+
+
+def test_powers(device):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.choice([-1, 1, 1], (40, COUNT)) * 10 ** rng.uniform(-3, 2, (40, COUNT)))
+    x[:10] = np.round(x[:10])
+    x[10] = rng.choice([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, np.inf, -np.inf, np.nan], COUNT)
+    with np.errstate(all="ignore"):
+        expected = np.float32(np.power(x.astype(float), x[:, ::-1].astype(float)))
+    assert_allclose(evaluate(device, x)[:, -1], expected, rtol=5e-7, atol=2e-38)
 
 
 def test_a_loop_s_body_and_tail_agree(device):

@@ -73,6 +73,9 @@ def _table(rows: list[dict[str, Any]], keys: Iterable[str]) -> str:
     "--against", metavar="ENV", help="Time this too, in turns, and give ENV's speed as a ratio to it."
 )
 @click.option(
+    "--startup", is_flag=True, help="Time the wait from an edit to the first step, and not stepping."
+)
+@click.option(
     "--suite", type=click.Choice(["schema", "train"]), help="Time that part of warpenv, not an environment."
 )
 @_options.device
@@ -89,6 +92,7 @@ def command(
     peers: bool,
     peer_python: str | None,
     against: str | None,
+    startup: bool,
     suite: str | None,
     device: str,
     seed: int,
@@ -116,6 +120,9 @@ def command(
     if env is None:
         rows = importlib.import_module(f"warpenv.bench.{suite}").run(target)
         keys = list({key: None for row in rows for key in row})
+    elif startup:
+        rows = [importlib.import_module("warpenv.bench.startup").measure(env, settings, device)]
+        keys = list(rows[0])
     else:
         environment = resolve(env, **settings)
         sizes = sizes or ([1, 1024, 16384, 65536] if target.type == "cuda" else [1, 64, 1024, 4096])

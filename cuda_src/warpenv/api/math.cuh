@@ -100,7 +100,7 @@ WARPENV_FN float magnitude_of_power(float x, float y) {
   double exponent = y * (n * LN2 + ln_m);
   float high = exponent, low = exponent - high;
   float result = exp(high);
-  result = fabsf(high) < 88.7f ? mad(result, low, result) : result;
+  result = (result > 0) & (result < INFINITY) ? mad(result, low, result) : result;
   float at_extreme = (x == 0) == (y < 0) ? INFINITY : 0.f;
   result = (x == 0) | (x == INFINITY) ? at_extreme : result;
   return x == 1 ? 1.f : (x != x) | (y != y) ? NAN : result;

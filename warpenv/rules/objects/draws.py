@@ -42,6 +42,10 @@ def _numeric(value: Any) -> Any:
 class Draws:
     """Each method gives one number or, with `size` or with arrays for arguments, an array of them."""
 
+    def __getattr__(self, name: str) -> Any:
+        methods = ", ".join(each for each in vars(Draws) if not each.startswith("_"))
+        raise AttributeError(f"self.random has no {name!r}. It has {methods}")
+
     def _unit(self, shape: tuple[int, ...]) -> Any:
         """A float from 0 to below 1 for each of the next words."""
         raise NotImplementedError

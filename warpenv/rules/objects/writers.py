@@ -99,6 +99,11 @@ def _with_last_axis(machine: Machine, cells: Cells, value: Any) -> Any:
     return machine.run(_as_column, value, cells.shape[-1 - len(shape) :])
 
 
+def _as_now(value: Any) -> Any:
+    """Has the translator work a value out now, before a writer changes what it reads."""
+    return value
+
+
 def _as_column(value: Any, shape: tuple[int, ...]) -> Any:
     return np.asarray(value).reshape(shape)
 
@@ -223,6 +228,9 @@ class AndWriter(Writer):
 class OrWriter(AndWriter):
     """Naming a part raises its flag. In an exclusive Or, that wipes whichever other part was there."""
 
+    def _set(self, name: str, value: Any) -> None:
+        super()._set(name, self._run(_as_now, value))
+
     def _child(self, name: str) -> tuple[Element, Place]:
         child = super()._child(name)
         first_flag = self._element.flags_offset
@@ -259,6 +267,7 @@ class SetWriter(Writer):
     def append(self, *value: Any, **parts: Any) -> Any:
         """Add an item, with this value or these named parts, and give its writer."""
         element, place = self._element, self._place
+        value, parts = self._run(_as_now, value), {name: self._run(_as_now, parts[name]) for name in parts}
         message = f"{self._path} is full; the Set holds {element.max_num} items"
         slot = self._run(_claim_slot, *self._bookkeeping(), message)
         items = place.part("[]", slice(0, element.flags_offset)).split(element.max_num, element.element.size)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from warpenv.rules.objects.agents import Agent
 from warpenv.rules.translator import ir
 from warpenv.rules.translator.ir import BOOL, FLOAT, INT, LONG, Buffer, Const, Expr, Load, Origin, Var
 from warpenv.rules.translator.positions import Unsupported
@@ -147,7 +148,8 @@ def as_scalar(value: Value) -> Expr:
         return const(value)
     if isinstance(value, Array | np.ndarray) and not value.ndim:
         return element(as_array(value), ())
-    raise TypeError(f"expected one number, and this is {what_is(value)}")
+    advice = ": write agent.index, or agent.id among everyone" if isinstance(value, Agent) else ""
+    raise TypeError(f"expected one number, and this is {what_is(value)}{advice}")
 
 
 def as_array(value: Value) -> Array:

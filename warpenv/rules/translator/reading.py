@@ -80,7 +80,8 @@ def _codes_in(text: str) -> set[CodeType]:
 def _definitions_in(text: str) -> dict[tuple[str, int], list[Definition]]:
     """By name and first line, as a code object has them."""
     found: dict[tuple[str, int], list[Definition]] = {}
-    for node in ast.walk(_MatchAsIf().visit(ast.parse(text))):
+    tree = ast.parse(text)
+    for node in ast.walk(_MatchAsIf().visit(tree) if "case " in text else tree):
         if isinstance(node, ast.FunctionDef):
             first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
             found.setdefault((node.name, first_line), []).append(node)

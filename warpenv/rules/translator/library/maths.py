@@ -81,35 +81,18 @@ def rounded(x: Expr, decimals: int = 0) -> Expr:
     if not decimals:
         return _from_c("rint")(x)
     scale = const(10.0**decimals)
-    return cast(
-        arithmetic.divide(_from_c("rint")(arithmetic.multiply(cast(x, DOUBLE), scale)), scale), x.dtype
-    )
+    whole = _from_c("rint")(arithmetic.multiply(cast(x, DOUBLE), scale))
+    return cast(arithmetic.divide(whole, scale), x.dtype)
 
 
-# By their name in `math`, and then in numpy where that differs.
+def _each(make: Callable[[str], OnNumbers], names: str) -> dict[str, OnNumbers]:
+    return {name: make(name) for name in names.split()}
+
+
+_operator = partial(getattr, arithmetic)
+_INVERSES = _each(_from_c, "asin acos atan atan2 asinh acosh atanh")  # numpy spells them arcsin and so on
 _SHARED: dict[str, OnNumbers] = {
-    **{
-        name: _from_c(name)
-        for name in [
-            "sqrt",
-            "cbrt",
-            "exp",
-            "exp2",
-            "expm1",
-            "log1p",
-            "sin",
-            "cos",
-            "tan",
-            "sinh",
-            "cosh",
-            "tanh",
-        ]
-    },
-    **{name: _from_c(name) for name in ("log2", "log10", "fabs", "copysign")},
-    **{
-        f"{name} arc{name[1:]}": _from_c(name)
-        for name in ["asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"]
-    },
+    **_each(_from_c, "sqrt cbrt exp exp2 expm1 log1p log2 log10 sin cos tan sinh cosh tanh fabs copysign"),
     "hypot": _hypot,
     "radians": _times(math.pi / 180),
     "degrees": _times(180 / math.pi),
@@ -120,25 +103,16 @@ _SHARED: dict[str, OnNumbers] = {
 _MATH: dict[str, OnNumbers] = {
     "log": _log,
     "pow": lambda x, y: arithmetic.power(cast(x, arithmetic.float_type(x)), y),
-    "erf": _from_c("erf"),
-    "fmod": _from_c("fmod"),
-    **{name: _to_whole(name) for name in ("floor", "ceil", "trunc")},
+    **_each(_from_c, "erf fmod"),
+    **_each(_to_whole, "floor ceil trunc"),
+    **_INVERSES,
 }
 _NUMPY: dict[str, OnNumbers] = {
-    **{
-        name: getattr(arithmetic, name)
-        for name in ["add", "subtract", "multiply", "divide", "floor_divide", "power"]
-    },
-    **{
-        name: getattr(arithmetic, name)
-        for name in ["negative", "absolute", "minimum", "maximum", "logical_not"]
-    },
-    **{name: getattr(arithmetic, name) for name in ["equal", "not_equal", "less", "less_equal", "greater"]},
-    **{
-        name: getattr(arithmetic, name)
-        for name in ["greater_equal", "bitwise_and", "bitwise_or", "bitwise_xor"]
-    },
-    **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
+    **_each(_operator, "add subtract multiply divide floor_divide power negative absolute minimum maximum"),
+    **_each(_operator, "equal not_equal less less_equal greater greater_equal"),
+    **_each(_operator, "bitwise_and bitwise_or bitwise_xor invert logical_not"),
+    **_each(_rounding, "floor ceil trunc rint"),
+    **{f"arc{name[1:]}": function for name, function in _INVERSES.items()},
     "log": _from_c("log"),
     "remainder": arithmetic.modulo,
     "left_shift": arithmetic.shift_left,
@@ -202,13 +176,9 @@ def _conversion(dtype: np.dtype) -> Callable[[Value], Value]:
     return lambda value: of_numpy(partial(cast, dtype=dtype), value)
 
 
-def _numpy_names() -> dict[str, OnNumbers]:
-    return {names.split()[-1]: function for names, function in _SHARED.items()} | _NUMPY
-
-
 FUNCTIONS: dict[object, Callable[..., Value]] = {
-    **{getattr(math, names.split()[0]): _of_math(each) for names, each in (_SHARED | _MATH).items()},
-    **{getattr(np, name): _ufunc(each, getattr(np, name).nin) for name, each in _numpy_names().items()},
+    **{getattr(math, name): _of_math(each) for name, each in (_SHARED | _MATH).items()},
+    **{getattr(np, name): _ufunc(each, getattr(np, name).nin) for name, each in (_SHARED | _NUMPY).items()},
     **{dtype.type: _conversion(dtype) for dtype in C_TYPES},
     np.where: where,
     np.clip: clip,
