@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 
 EnvironmentLike = str | os.PathLike[str] | Environment | type[Environment]
 
+_helper_names: set[str] = set()  # of the modules that the latest file imported from beside it
+_helper_files: dict[
+    str, dict[Path, bytes | None]
+] = {}  # for each file's module, those files as they were then
+
 
 class _RunFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -111,6 +116,39 @@ def _module_file(module: str, folder: Path) -> Path | None:
     return next((path.resolve() for path in candidates if path.suffix == ".py" and path.is_file()), None)
 
 
+def _load_file(path: Path) -> ModuleType:
+    """The module in a file. It may import the files beside it, and is loaded anew once one is edited."""
+    name = f"{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
+    if name in sys.modules and all(
+        _content(file) == text for file, text in _helper_files.get(name, {}).items()
+    ):
+        return sys.modules[name]
+    for helper in _helper_names:  # another folder may have a helper of the same name
+        sys.modules.pop(helper, None)
+    _helper_names.clear()
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = loaded = importlib.util.module_from_spec(spec)
+    before, folder = set(sys.modules), str(path.parent)
+    sys.path.append(folder)  # last, so that it hides nothing that is installed
+    try:
+        spec.loader.exec_module(loaded)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
+        files = {each: path.with_name(f"{each}.py") for each in sys.modules.keys() - before}
+        helpers = [each for each in files if getattr(sys.modules[each], "__file__", None) == str(files[each])]
+        _helper_names.update(helpers)
+        _helper_files[name] = {files[each]: _content(files[each]) for each in helpers}
+    return loaded
+
+
+def _content(file: Path) -> bytes | None:
+    return file.read_bytes() if file.is_file() else None
+
+
 def import_module(module: str) -> ModuleType:
     """A module by its name or its file, which is loaded anew once edited. ValueError if there is none."""
     if (
@@ -118,17 +156,7 @@ def import_module(module: str) -> ModuleType:
         and module not in sys.modules
         and (path := _module_file(module, Path()))
     ):
-        name = f"{path.stem}_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:8]}"
-        if name not in sys.modules:
-            spec = importlib.util.spec_from_file_location(name, path)
-            assert spec and spec.loader
-            sys.modules[name] = loaded = importlib.util.module_from_spec(spec)
-            try:
-                spec.loader.exec_module(loaded)
-            except BaseException:
-                del sys.modules[name]
-                raise
-        return sys.modules[name]
+        return _load_file(path)
     try:
         if all(word.isidentifier() for word in module.split(".")):
             return importlib.import_module(module)

@@ -1,6 +1,7 @@
 """The functions and forms that random programs leave out, against CPython and numpy."""
 
 import functools
+import itertools
 import math
 from enum import IntEnum
 from typing import NamedTuple
@@ -52,6 +53,14 @@ def scaled(value, by=2, *, plus=0):
 
 
 tripled = functools.partial(scaled, by=3)
+
+
+def aliasing(x):
+    converted, twice = np.asarray(x, dtype=float), [np.zeros(2)] * 2
+    converted += 1
+    twice[0][1] = 5
+    np.add.at(converted, (np.array([0, 0, 2]), 1), x[:, 0])
+    return np.append(converted - x, twice[1])
 
 
 def results(self, x, n):
@@ -110,6 +119,34 @@ def results(self, x, n):
             self.bytes * 100,
             self.bytes.sum() - 999,
         ),
+        *(np.append(n, k), np.pad(x, 2, "wrap"), np.pad(n, (1, 3), "edge"), np.rot90(x, 3), np.diff(x, 2)),
+        *(
+            np.linalg.norm(x, 1, 0),
+            np.linalg.norm(n, np.inf),
+            np.average(x, 1, x[0]),
+            np.cumprod(x[0]),
+            2.0**-k,
+        ),
+        *(
+            np.bincount(n % 4, minlength=4),
+            np.bincount(n % 4, n * first, minlength=5),
+            np.isin(n, (1, -2, 3)),
+        ),
+        *(
+            np.tril(x),
+            np.triu(x, 1),
+            np.nan_to_num(np.log(x - 0.5)),
+            np.interp(x, (0.2, 0.5, 0.7), (3, 1, 4)),
+        ),
+        *(
+            np.diag(n),
+            np.array(tuple(v + 1 for v in n)),
+            unit._replace(health=k).health,
+            10 ** -int(k),
+            aliasing(x),
+        ),
+        *(sum(a * b for a, b in itertools.combinations(n, 2)), sum(x[i] * i[0] for i in np.ndindex(x.shape))),
+        *(sum(a - 2 * b for a, b in itertools.product(n, range(k))), np.array(sorted(n, reverse=True))),
         *(np.sort(self.many), np.argsort(self.many // 8), np.cumsum(self.many), np.cumsum(self.many / 7)),
     )
 
@@ -123,7 +160,7 @@ class Library(Environment):
             "x": State(float, 3, 4),
             "n": State(int, 5),
             "many": State(int, 150),
-            "out": State(float, 1400),
+            "out": State(float, 1700),
         }
         fields |= {"wide": State(np.int64), "precise": State(np.float64), "bytes": State(np.uint8, 3)}
         return Spec(groups={"agent": Group(1, Null(), Discrete(1))}, fields=fields)

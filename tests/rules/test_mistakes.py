@@ -88,6 +88,7 @@ IN_STEP = {
     "x, y, z = self.place[0]  # here": "3 names cannot take 2 values",
     "self.place[0] = (1, 2) - (self.pot, 1)  # here": "np.array(",
     "self.pot = (self.energy[0] > 0) + (self.energy[1] > 0)  # here": "int(a) + b",
+    "rows = [self.place[k] for k in range(4)]\nself.place[0] = 1\nself.pot = rows[0][0]  # here": ".copy()",
     "self.pot == 1  # here": "write one =",
     "best = None\nfor k in range(4):\n    best = k  # here\nself.pot = best": "such as -1",
     "self.pot = totl  # here": "'totl' is not defined",

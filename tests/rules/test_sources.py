@@ -154,3 +154,15 @@ def test_a_long_chain_of_branches_is_translated(tmp_path):
         )
         == 399
     )
+
+
+def test_a_file_imports_the_helpers_beside_it_and_follows_their_edits(tmp_path):
+    text = "from tariff import worth\n" + GAME.replace("def worth", "def unused")
+
+    def reward_with(folder, body):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "game.py").write_text(text)
+        (tmp_path / folder / "tariff.py").write_text(f"def worth(t):\n    return {body}\n")
+        return first_reward(str(tmp_path / folder / "game.py"), interpret=True)
+
+    assert [reward_with("a", "t"), reward_with("b", "t + 1"), reward_with("a", "t + 20")] == [1, 2, 21]

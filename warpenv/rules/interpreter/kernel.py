@@ -13,7 +13,7 @@ from warpenv.declare.environment import Environment
 from warpenv.rules.interpreter import actions
 from warpenv.rules.interpreter.machine import InterpretingMachine, Memory
 from warpenv.rules.interpreter.stream import Moment, Stream
-from warpenv.rules.objects.base import Stage
+from warpenv.rules.objects.base import Stage, one_result
 from warpenv.runtime.data import DataManager
 from warpenv.runtime.faults import error_of
 from warpenv.runtime.plan.layout import Layout, Location, Observed
@@ -148,7 +148,7 @@ class _Replica:
         terminates = truncates = False
         if plays:
             episode["Time"] += 1
-            terminates = bool(self.play("step"))
+            terminates = bool(one_result(self.play("step")))
             truncates = bool(episode["Time"] >= self.memory.fields["max_episode_steps"])
         is_over = terminates or truncates
         keeps_final = is_over and self.has(CallFlag.KEEP_FINAL)

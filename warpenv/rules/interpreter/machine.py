@@ -20,7 +20,8 @@ from warpenv.rules.objects.draws import interpreting
 from warpenv.rules.objects.world import World
 
 _NOT_THE_AUTHORS = Path(__file__).resolve().parents[1], Path(np.__file__).parent
-_FAULTS = AssertionError, IndexError, OverflowError, ZeroDivisionError  # compiled rules have these too
+# Compiled rules have these as faults.
+_FAULTS = AssertionError, IndexError, OverflowError, UnboundLocalError, ValueError, ZeroDivisionError
 
 
 @dataclass

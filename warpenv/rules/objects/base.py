@@ -162,3 +162,10 @@ class Record(Exposed):
 def require_stage(machine: Machine, stage: Stage, what: str, advice: str) -> None:
     if machine.stage != stage:
         raise TypeError(f"{what} exists only in {stage}, and this is {machine.stage}: {advice}")
+
+
+def one_result(result: Any) -> Any:
+    """What `step` returned. Raises TypeError for several values, which would always count as true."""
+    if isinstance(result, tuple | list):
+        raise TypeError("step returns one bool, whether the episode terminates: give rewards as agent.reward")
+    return result

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection
+from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -98,6 +99,12 @@ class _Replica(Exposed):
             return MethodType(found, self._world)
         if isinstance(found, property) and found.fget:
             return machine.run(found.fget, self._world)
+        if isinstance(found, cached_property):
+            try:
+                return getattr(self._env, name)
+            except AttributeError as error:
+                advice = "a cached_property is worked out before the rules run: to read fields, use @property"
+                raise TypeError(f"{name} failed ({error}); {advice}") from error
         value = getattr(self._env, name, _MISSING)
         return self._lacks(name, _declare(name)) if value is _MISSING else value
 

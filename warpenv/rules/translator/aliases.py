@@ -1,8 +1,8 @@
 """Where a copy stands in for what Python would share, and whether the rules could tell.
 
-A variable that holds one array or another, depending on a branch or a loop, gets memory of its own. Once one
-side of such a pair is changed in place, the other may no longer be read, since in Python it might have
-changed too. Nor may a view of a field be read once that field has been assigned as a whole.
+A variable that holds one array or another, depending on a branch or a loop, gets memory of its own, and so do
+a few of numpy's views. Once one side of such a pair is changed in place, the other may no longer be read,
+since in Python it might have changed too. Nor may a view of a field that has since been assigned as a whole.
 """
 
 import math
@@ -46,8 +46,7 @@ class Aliases:
                 continue
             if partner.kind == "simulator" and buffer.kind != "simulator":
                 raise Unsupported(
-                    f"depending on a branch or a loop, this changes {partner.name} or another array. "
-                    f"{_ADVICE}"
+                    f"here this array is a copy, but in Python it may be a view of {partner.name}. {_ADVICE}"
                 )
             if partner.kind != "simulator":
                 self._stale.setdefault(partner, trace().position)
@@ -61,6 +60,6 @@ class Aliases:
             )
         if changed := self._stale.get(buffer):
             raise Unsupported(
-                f"depending on a branch or a loop, {name} is a view of the array that line {changed.line} "
-                f"changes. {_ADVICE}"
+                f"here {name} is a copy, but in Python it may share its memory with the array that line "
+                f"{changed.line} changes. {_ADVICE}"
             )

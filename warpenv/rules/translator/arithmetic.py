@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from warpenv.declare.spec import C_TYPES
-from warpenv.rules.translator.ir import BOOL, DOUBLE, FLOAT, Bounds, Const, Expr, Origin
+from warpenv.rules.translator.ir import BOOL, DOUBLE, FLOAT, Bounds, Const, Expr, Op, Origin
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import (
     cast,
@@ -136,7 +136,8 @@ def modulo(a: Expr, b: Expr) -> Expr:
 
 def power(a: Expr, b: Expr) -> Expr:
     origin = max(a.origin, b.origin)
-    is_whole = a.dtype.kind != "f" and b.dtype.kind != "f" and b.bounds[1] >= 0
+    is_negated = isinstance(b, Op) and b.name == "subtract" and b.args[0] == const(0)  # as in 10**-k
+    is_whole = a.dtype.kind != "f" and b.dtype.kind != "f" and b.bounds[1] >= 0 and not is_negated
     exponent = b.value if isinstance(b, Const) else None
     if is_whole:
         a, b, dtype = _in_common(a, b)

@@ -82,7 +82,8 @@ def table_of(values: np.ndarray, dtype: np.dtype | None = None) -> Array:
     if dtype is None:
         dtype = values.dtype
         if dtype.kind == "f":
-            dtype = FLOAT
+            is_too_large = np.abs(values[np.isfinite(values)]).max(initial=0) > np.finfo(FLOAT).max
+            dtype = ir.DOUBLE if is_too_large else FLOAT
         elif dtype not in (BOOL, np.int8, np.uint8, np.int16):
             dtype = INT if bounds is None or fits(bounds, INT) else LONG
     with np.errstate(over="ignore"):
@@ -136,7 +137,7 @@ def what_is(value: Value) -> str:
     if isinstance(value, tuple | list):
         return f"a {'list' if isinstance(value, list) else 'tuple'} of {len(value)}"
     if callable(value):
-        return f"the function {getattr(value, '__name__', '')}, which has not been called"
+        return f"the function {getattr(value, '__name__', type(value).__name__)}, which has not been called"
     return repr(value)
 
 
@@ -305,8 +306,14 @@ def copy_of(array: Array, hint: str = "array") -> Array:
     return replace(result, sequence=array.sequence)
 
 
-def stand_in(array: Array) -> Array:
-    """A copy of a view, in a place where Python would share its memory."""
+def stand_in(array: Array, original: Array | None = None) -> Array:
+    """A copy of `array`, in a place where Python may share its memory, or that of `original`."""
     result = copy_of(array)
-    trace().aliases.link(result.buffer, array.buffer)
+    note_shared(result, original or array)
     return result
+
+
+def note_shared(copy: Array, original: Value) -> None:
+    """In Python, `copy` may hold a view of `original`, if that is an array in memory."""
+    if isinstance(original, Array) and original.buffer is not None:
+        trace().aliases.link(copy.buffer, original.buffer)

@@ -20,8 +20,10 @@ from warpenv.rules.translator.arrays import as_scalar, what_is
 from warpenv.rules.translator.cells import settled
 from warpenv.rules.translator.library import FUNCTIONS, NEVER_KNOWN, why_missing
 from warpenv.rules.translator.liveness import Liveness
+from warpenv.rules.translator.operators import compare
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.reading import Definition, definition_of
+from warpenv.rules.translator.scalars import require
 from warpenv.rules.translator.scopes import Scope
 from warpenv.rules.translator.statements import Statements
 from warpenv.rules.translator.static import Running, fresh_if_array, is_known, is_pure
@@ -43,6 +45,8 @@ class Function(Running):
     @property
     def name(self) -> str:
         return getattr(self.definition, "name", "<lambda>")
+
+    __name__ = name  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return f"the function {self.name}"
@@ -165,6 +169,15 @@ def _from_library(
     return implementation(*args, **keywords)
 
 
+def _member_of(members: type[enum.Enum], value: Value) -> Value:
+    """A member is its number. One that the enum lacks is a fault."""
+    number = settled(as_scalar(value))
+    if not issubclass(members, enum.IntFlag):
+        is_member = compare(ast.In(), number, tuple(members))
+        require(as_scalar(is_member), f"the number is no member of {members.__name__}")
+    return number
+
+
 def call(function: Value, /, *args: Value, **keywords: Value) -> Value:
     """`function(*args, **keywords)`, as the rules would."""
     if isinstance(function, Function):
@@ -174,6 +187,8 @@ def call(function: Value, /, *args: Value, **keywords: Value) -> Value:
     if not callable(function):
         raise TypeError(f"this is {what_is(function)}, which cannot be called: take out the ()")
     name = getattr(function, "__name__", repr(function))
+    if isinstance(function, MethodType) and isinstance(function.__self__, tuple) and name == "_replace":
+        return function(*args, **keywords)
     if isinstance(function, MethodType):
         return call(function.__func__, function.__self__, *args, **keywords)
     if is_native(function):
@@ -187,7 +202,7 @@ def call(function: Value, /, *args: Value, **keywords: Value) -> Value:
     if isinstance(function, type) and issubclass(function, tuple):  # a NamedTuple
         return function(*args, **keywords)
     if isinstance(function, type) and issubclass(function, enum.IntEnum | enum.IntFlag) and len(args) == 1:
-        return as_scalar(args[0])
+        return _member_of(function, args[0])
     if reason := why_missing(function):
         raise Unsupported(reason)
     if isinstance(function, FunctionType):

@@ -14,6 +14,7 @@ from warpenv.rules.translator.arrays import (
     empty,
     fill,
     joined_type,
+    note_shared,
     stand_in,
     what_is,
 )
@@ -157,8 +158,7 @@ class Cell:
             now.shared.cell_types[self._key, path] = dtype, Origin.ELEMENT
             now.types_changed = True
             memory = empty(memory.shape, dtype, self.name)
-        if array.buffer is not None:
-            now.aliases.link(memory.buffer, array.buffer)
+        note_shared(memory, array)
         fill(memory, copy_of(array) if overlaps(memory, array) else array)
         return memory
 

@@ -10,7 +10,7 @@ from types import MethodType
 import numpy as np
 
 from warpenv.rules.translator import iteration, members, operators
-from warpenv.rules.translator.arrays import Array, empty, fill, operand, row, shape_of
+from warpenv.rules.translator.arrays import Array, empty, fill, note_shared, operand, row, shape_of
 from warpenv.rules.translator.cells import settled
 from warpenv.rules.translator.choosing import Truth, all_of, any_of, choose, negated, truth
 from warpenv.rules.translator.indexing import known_integer
@@ -26,6 +26,7 @@ from warpenv.rules.translator.static import is_known
 from warpenv.rules.translator.stores import Joined
 from warpenv.rules.translator.tracing import Value, conditional, emit, inside, reserve, trace
 
+Comprehension = ast.ListComp | ast.GeneratorExp
 _REFUSED: dict[type[ast.AST], str] = {
     ast.Dict: "rules cannot make a dict: use a tuple or an array with an index, or a NamedTuple",
     ast.DictComp: "rules cannot make a dict: use an array with an index",
@@ -194,14 +195,11 @@ class Expressions:
         function = self.value(node.func)
         if function is super and not node.args:
             return super(self.scope["__class__"], self.scope["first parameter"])
-        arguments = node.args
-        if (
-            any(function is each for each in CONSUMERS)
-            and arguments
-            and isinstance(arguments[0], ast.ListComp)
-        ):
-            as_generator = ast.GeneratorExp(arguments[0].elt, arguments[0].generators)
-            arguments = [ast.copy_location(as_generator, arguments[0]), *arguments[1:]]
+        arguments = list(node.args)
+        if arguments and any(function is each for each in CONSUMERS):
+            arguments[0] = recast(arguments[0], ast.ListComp, ast.GeneratorExp)
+        elif arguments and (function is tuple or function is list or function is sorted):
+            arguments[0] = recast(arguments[0], ast.GeneratorExp, ast.ListComp)
         nodes = [*arguments, *(keyword.value for keyword in node.keywords)]
         function, *values = self.in_order([lambda: function, *(partial(self.value, each) for each in nodes)])
         keywords: dict[str, Value] = {}
@@ -271,11 +269,17 @@ class Expressions:
                     memory.append(empty((length, *shape_of(value)), row_value.dtype, "list"))
             if not np.can_cast(row_value.dtype, memory[0].dtype):
                 raise Unsupported("the items of this list differ in type: make each a float")
+            note_shared(memory[0], value)
             fill(row(memory[0], operand(number)), row_value)  # type: ignore[arg-type]
 
         with self._own_variables([clause], self.scope):
             iteration.each(iteration.enumerated(rounds), one_round)
         return replace(memory[0], sequence=list) if memory else items
+
+
+def recast(node: ast.expr, old: type[Comprehension], new: type[Comprehension]) -> ast.expr:
+    """A list comprehension as a generator, or the other way round. Any other node stays as it is."""
+    return ast.copy_location(new(node.elt, node.generators), node) if isinstance(node, old) else node
 
 
 def _is_starred(node: ast.expr) -> bool:

@@ -4,18 +4,18 @@ import enum
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from warpenv.rules.objects.agents import Agents, Everyone, groups_in
 from warpenv.rules.translator import arithmetic
 from warpenv.rules.translator.affine import known_difference
-from warpenv.rules.translator.arrays import Array, as_array, as_scalar, item, what_is
+from warpenv.rules.translator.arrays import Array, as_array, as_scalar, copy_of, item, what_is
 from warpenv.rules.translator.cells import detached, settled
 from warpenv.rules.translator.ir import INT, Const, Expr, Origin
 from warpenv.rules.translator.positions import Unsupported
-from warpenv.rules.translator.scalars import cast, coming_from, const, is_number, op
+from warpenv.rules.translator.scalars import cast, coming_from, const, is_number, op, require
 from warpenv.rules.translator.sequences import pick, spelt_out
 from warpenv.rules.translator.static import Running
 from warpenv.rules.translator.tracing import Value, frozen, loop, trace
@@ -126,6 +126,7 @@ def make_range(*arguments: Value) -> range | Range:
         return range(*(int(number.bounds[0]) for number in numbers))
     given = [frozen(cast(number, INT), "end") for number in numbers]
     start, stop, step = [const(0), *given, const(1)] if len(given) == 1 else [*given, const(1)][:3]
+    require(arithmetic.not_equal(step, const(0)), "the step of a range must not be zero")
     return Range(start, stop, step)
 
 
@@ -249,7 +250,7 @@ def _item_at(rounds: Rounds, number: Expr) -> Value:
         within = arithmetic.subtract(number, first)
         if within.bounds[0] >= 0 and within.bounds[1] < stretch.length.bounds[0]:
             return stretch.item(within)
-    raise Unsupported("zip cannot join these two: loop over one of them with enumerate")
+    raise Unsupported("these items can only be taken one after another: make them an array, or use enumerate")
 
 
 def reversed_(iterable: Value) -> Rounds:
@@ -272,3 +273,37 @@ def reversed_(iterable: Value) -> Rounds:
 def vouched_for(iterable: Value) -> Rounds:
     """`warpenv.parallel(…)`."""
     return replace(rounds_of(iterable), have_own_streams=True, vouched=True)
+
+
+def _taken_at_once(iterable: Value) -> Rounds:
+    """The items as itertools takes them: all before the first round, so that none has a stream of its own."""
+    rounds = rounds_of(copy_of(iterable) if isinstance(iterable, Array) and iterable.ndim == 1 else iterable)
+    with trace().streams.rounds(rounds.have_own_streams):
+        return replace(rounds, have_own_streams=False, vouched=False)
+
+
+def product(*iterables: Value, repeat: int = 1) -> Generator:
+    """`itertools.product(…)`, as a nest of loops."""
+    levels = [_taken_at_once(iterable) for iterable in iterables] * repeat
+
+    def from_level(chosen: tuple[Value, ...], visit: Callable[[Value], None]) -> None:
+        if len(chosen) == len(levels):
+            visit(chosen)
+        else:
+            each(levels[len(chosen)], lambda item: from_level((*chosen, settled(item)), visit))
+
+    return Generator(partial(from_level, ()))
+
+
+def combinations(iterable: Value, r: int) -> Generator:
+    """`itertools.combinations(…)`, as a nest of loops that each start after the one around them."""
+    rounds = _taken_at_once(iterable)
+
+    def from_level(places: tuple[Value, ...], visit: Callable[[Value], None]) -> None:
+        if len(places) == r:
+            visit(tuple(_item_at(rounds, as_scalar(place)) for place in places))
+        else:
+            first = arithmetic.add(as_scalar(places[-1]), const(1)) if places else 0
+            each(make_range(first, rounds.length), lambda place: from_level((*places, settled(place)), visit))
+
+    return Generator(partial(from_level, ()))

@@ -15,7 +15,7 @@ from warpenv.rules.translator.arrays import Array, as_array, elementwise, is_arr
 from warpenv.rules.translator.cells import settled
 from warpenv.rules.translator.choosing import Truth, all_of, any_of, choose, negated, truth
 from warpenv.rules.translator.indexing import known_integer
-from warpenv.rules.translator.ir import Expr
+from warpenv.rules.translator.ir import BOOL, Expr, Origin
 from warpenv.rules.translator.iteration import Range, as_range
 from warpenv.rules.translator.library import reductions
 from warpenv.rules.translator.positions import Unsupported
@@ -92,7 +92,7 @@ def _on_sequences(symbol: ast.AST, *operands: Value) -> Value:
         return operands[0] + operands[1]
     if isinstance(symbol, ast.Mult) and not are_alike:
         sequence, times = operands if is_sequence(operands[0]) else operands[::-1]
-        return sequence * known_integer(times, "the number of times that a tuple is repeated")
+        return settled(sequence) * known_integer(times, "the number of times that a tuple is repeated")
     if isinstance(symbol, ast.cmpop) and are_alike:
         return _ordered(symbol, *operands)
     raise TypeError("a tuple or a list has no arithmetic: make it an array with np.array(…)")
@@ -155,7 +155,9 @@ def _identical(a: Value, b: Value) -> Truth:
         return truth(a) and truth(b)
     if a is None or b is None or not any(isinstance(each, Expr | Array) for each in (a, b)):
         return a is b
-    raise Unsupported("`is` asks whether two things are one object: compare numbers with ==")
+    if isinstance(b, bool) and isinstance(a, Expr) and (a.dtype, a.origin) == (BOOL, Origin.PYTHON):
+        return truth(_equal(a, b))
+    raise Unsupported("`is`, and so `case True`, never holds for numpy's numbers: use ==, or a plain `if`")
 
 
 def _contains(container: Value, wanted: Value) -> Truth:

@@ -48,7 +48,8 @@ def _read(function: FunctionType) -> Definition:
     if len(found) != 1:
         raise Unsupported(
             f"the source of {code.co_name} cannot be read. Rules are found in files, notebooks and IPython, "
-            "and not in text given to exec or typed at the plain prompt. interpret=True needs no source"
+            "but not under a cell magic such as %%time, in text given to exec, or at the plain prompt. "
+            "interpret=True needs no source"
         )
     return found[0]
 

@@ -10,6 +10,7 @@ from warpenv.rules.translator.arrays import (
     as_scalar,
     as_table,
     item,
+    note_shared,
     shape_of,
     table_of,
     what_is,
@@ -18,7 +19,7 @@ from warpenv.rules.translator.cells import like, settled
 from warpenv.rules.translator.ir import INT, Const, Expr, Origin
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import cast, coming_from, const, in_range, is_number
-from warpenv.rules.translator.tracing import Value, frozen, trace
+from warpenv.rules.translator.tracing import Value, frozen
 
 MOST_SPELT_OUT = 16  # values of a table's row that become a tuple of their own
 
@@ -85,16 +86,11 @@ def _picked(items: tuple | list | range, index: Expr, name: str) -> Value:
     if all(isinstance(each, Expr | Array | np.ndarray) or is_number(each) for each in items):
         picked = item(as_array(items), index)
         if isinstance(picked, Array):
-            _link_to_views(picked, items)
+            for original in items:
+                note_shared(picked, original)
             return picked
         origins = {as_scalar(each).origin for each in items}
         return coming_from(picked, origins.pop() if len(origins) == 1 else Origin.EITHER)
     if all(each is first for each in items):
         return first
     return Undecided(f"an item of {name} that is {what_is(first)} or the like")
-
-
-def _link_to_views(copy: Array, originals: Value) -> None:
-    for original in originals:
-        if isinstance(original, Array) and original.buffer is not None:
-            trace().aliases.link(copy.buffer, original.buffer)

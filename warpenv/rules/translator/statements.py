@@ -13,7 +13,7 @@ from warpenv.rules.translator import indexing, ir, iteration, members, operators
 from warpenv.rules.translator.arrays import Array, as_array, operand, what_is
 from warpenv.rules.translator.cells import Cell, check_readable, detached, settled
 from warpenv.rules.translator.choosing import negated
-from warpenv.rules.translator.expressions import Expressions
+from warpenv.rules.translator.expressions import Expressions, recast
 from warpenv.rules.translator.ir import Expr
 from warpenv.rules.translator.liveness import Liveness
 from warpenv.rules.translator.positions import Unsupported
@@ -146,7 +146,7 @@ class Statements(Expressions):
             is_name = isinstance(first, ast.Name)
             self._store(first, partial(self.value, node.value, may_be_joined=not is_name))
             return
-        value = self.value(node.value)
+        value = self.value(recast(node.value, ast.GeneratorExp, ast.ListComp))
         value = settled(value) if len(node.targets) > 1 else value
         for target in node.targets:
             self.assign(target, value)

@@ -32,7 +32,6 @@ _MISSING: dict[object, str] = {
         (builtins.map, builtins.filter), "write a loop, or a generator inside sum, min, max or any"
     ),
     **dict.fromkeys((np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.delete), _SIZE_VARIES),
-    np.append: "an array's size is fixed: make one of the greatest size with np.zeros, and keep a count",
 }
 
 

@@ -18,6 +18,7 @@ from warpenv.rules.translator.arrays import (
     is_array,
     operand,
     shape_of,
+    stand_in,
 )
 from warpenv.rules.translator.indexing import known_integer, known_shape
 from warpenv.rules.translator.ir import BOOL, Const, Expr
@@ -37,6 +38,9 @@ def array(object: Value, dtype: Value = None, *, copy: bool = True) -> Value:
     result = as_array(object)
     if dtype is not None and as_dtype(dtype) != result.dtype:
         return converted(result, as_dtype(dtype))
+    if dtype in (int, float) and not copy and result.buffer is not None:
+        # To numpy these have 64 bits. So it copies a field, and may or may not copy an array of the rules.
+        return own_copy(result) if result.buffer.kind == "simulator" else stand_in(result)
     is_new = copy or not isinstance(object, Array | np.ndarray) or getattr(object, "sequence", None)
     return own_copy(result) if is_new else result
 

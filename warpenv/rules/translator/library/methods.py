@@ -1,5 +1,6 @@
 """The methods and attributes of an array."""
 
+import functools
 from collections.abc import Callable
 
 from warpenv.rules.objects.base import native
@@ -18,6 +19,17 @@ def _spread(arguments: tuple[Value, ...]) -> Value:
 
 def _item(a: Value) -> Value:
     return coming_from(as_scalar(shapes.reshape(a, ()) if isinstance(a, Array) else a), Origin.PYTHON)
+
+
+def _named(name: str, function: Callable[..., Value]) -> Callable[..., Value]:
+    """`function` under the name that messages should give it."""
+
+    @functools.wraps(function)
+    def method(*args: Value, **keywords: Value) -> Value:
+        return function(*args, **keywords)
+
+    method.__name__ = name
+    return native(method)
 
 
 _METHODS: dict[str, Callable[..., Value]] = {
@@ -50,7 +62,7 @@ _METHODS: dict[str, Callable[..., Value]] = {
     "fill": lambda a, value: assign(as_array(a), as_scalar(value)),
     "sort": lambda a, axis=-1: assign(as_array(a), reductions.sort(a, axis)),
 }
-METHODS = {name: native(method) for name, method in _METHODS.items()}
+METHODS = {name: _named(name, method) for name, method in _METHODS.items()}
 ATTRIBUTES: dict[str, Callable[[Value], Value]] = {
     "shape": shape_of,
     "ndim": lambda a: len(shape_of(a)),

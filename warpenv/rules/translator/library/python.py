@@ -1,5 +1,6 @@
 """Python's built-in functions."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -14,10 +15,11 @@ from warpenv.rules.translator.cells import NOTHING, Cell, settled
 from warpenv.rules.translator.choosing import choose, negated, truth
 from warpenv.rules.translator.indexing import known_integer
 from warpenv.rules.translator.ir import BOOL, Expr, Origin
-from warpenv.rules.translator.iteration import Generator, Range, Rounds
+from warpenv.rules.translator.iteration import Range, Rounds
 from warpenv.rules.translator.library import maths, printing
 from warpenv.rules.translator.library.creation import full
 from warpenv.rules.translator.library.reductions import sort, worst
+from warpenv.rules.translator.library.shapes import flip
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.reading import is_sequence_of
 from warpenv.rules.translator.scalars import cast, coming_from, const, require, widened
@@ -201,16 +203,12 @@ def len_(value: Value) -> Value:
 
 def _as_sequence(kind: type) -> Callable[..., Value]:
     def convert(items: Value = ()) -> Value:
-        if not isinstance(items, Generator | Rounds):
+        if not isinstance(items, Rounds):
             return kind(unpacked(items))
-        depth, made = trace().depth, []
-
-        def keep(item: Value) -> None:
-            if trace().depth != depth:
-                raise Unsupported(f"{kind.__name__}() cannot hold a loop's items: write np.array([… for …])")
-            made.append(settled(item))
-
-        iteration.each(items, keep)
+        if not items.is_written_out:
+            raise Unsupported(f"{kind.__name__}() cannot hold a loop's items: write np.array([… for …])")
+        made: list[Value] = []
+        iteration.each(items, lambda item: made.append(settled(item)))
         return kind(made)
 
     return convert
@@ -252,10 +250,14 @@ def isinstance_(value: Value, kinds: Value) -> bool:
     )
 
 
-def sorted_(items: Value) -> Array:
+def sorted_(items: Value, *, reverse: bool = False) -> Array:
     if not is_array(items) or operand(items).ndim != 1:  # type: ignore[union-attr]
         raise Unsupported("sorted takes a tuple or an array of numbers: for an order, use np.argsort")
-    return replace(sort(items), sequence=list)
+    return replace(flip(sort(items)) if reverse else sort(items), sequence=list)
+
+
+def _spread(shape: tuple[Value, ...]) -> Value:
+    return shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
 
 
 FUNCTIONS: dict[object, Callable[..., Value]] = {
@@ -284,6 +286,9 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     super: lambda cls, owner: super(cls, owner),
     tuple: _as_sequence(tuple),
     zip: iteration.zipped,
+    itertools.product: iteration.product,
+    itertools.combinations: iteration.combinations,
+    np.ndindex: lambda *shape: iteration.product(*map(iteration.make_range, _spread(shape))),
     parallel: iteration.vouched_for,
     is_sequence_of: is_sequence_of,
 }

@@ -1,6 +1,7 @@
 """numpy's ways to view, join and rearrange arrays."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +12,17 @@ from warpenv.rules.translator.arrays import (
     as_array,
     as_scalar,
     broadcast,
+    elementwise,
     joined_type,
     operand,
     reindexed,
     shape_of,
+    stand_in,
+    table_of,
 )
 from warpenv.rules.translator.indexing import known_axis, known_integer, known_shape
-from warpenv.rules.translator.library.creation import own_copy
+from warpenv.rules.translator.library.creation import eye, own_copy
+from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import const, in_range
 from warpenv.rules.translator.sequences import unpacked
 from warpenv.rules.translator.stores import Joined
@@ -161,9 +166,49 @@ def column_stack(tup: Value) -> Joined:
     return concatenate([expand_dims(each, 1) if each.ndim == 1 else each for each in pieces], 1)
 
 
-def pad(array: Value, pad_width: Value, constant_values: Value = 0) -> Joined:
+def _repeating(mode: str) -> Value:
+    if mode not in ("edge", "wrap", "reflect", "symmetric"):
+        raise Unsupported("np.pad in the rules has the modes constant, edge, wrap, reflect and symmetric")
+    return mode
+
+
+def _entry(table: Array, position: Value) -> Value:
+    return table.at((position,))
+
+
+def broadcast_to(array: Value, shape: Value) -> Array:
+    values = broadcast(operand(array), known_shape(shape))
+    return own_copy(values) if values.buffer is None else stand_in(values)
+
+
+def diag(v: Value) -> Array:
+    array = as_array(v)
+    if array.ndim == 2:
+        return reindexed(array, (min(array.shape),), lambda index: (index[0], index[0]))
+    if array.ndim != 1:
+        raise ValueError("np.diag takes an array with one axis or two")
+    return as_array(elementwise(arithmetic.where, eye(array.size, dtype=bool), array, const(0, array.dtype)))
+
+
+def rot90(m: Value, k: Value = 1) -> Array:
+    array = as_array(m)
+    for _ in range(known_integer(k, "the number of turns") % 4):
+        array = swapaxes(flip(array, 1), 0, 1)
+    return array
+
+
+def append(arr: Value, values: Value, axis: Value = None) -> Joined:
+    return concatenate((arr, values), axis)
+
+
+def pad(array: Value, pad_width: Value, mode: str = "constant", constant_values: Value = 0) -> Array | Joined:
     inner = as_array(array)
     widths = np.broadcast_to(pad_width, (inner.ndim, 2)).tolist()
+    if mode != "constant":  # numpy itself says which element each one repeats
+        for axis, width in enumerate(widths):
+            sources = table_of(np.pad(np.arange(inner.shape[axis]), width, _repeating(mode)))
+            inner = _along(inner, axis, sources.size, partial(_entry, sources))
+        return inner
     shape = tuple(before + size + after for size, (before, after) in zip(inner.shape, widths, strict=True))
     middle = tuple(
         slice(before, before + size) for size, (before, _) in zip(inner.shape, widths, strict=True)
@@ -183,9 +228,12 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
         getattr(np, each.__name__): each
         for each in (expand_dims, flip, roll, repeat, tile, pad, unravel_index)
     },
-    **{getattr(np, each.__name__): each for each in (concatenate, stack, hstack, column_stack)},
+    **{
+        getattr(np, each.__name__): each
+        for each in (concatenate, stack, hstack, column_stack, append, diag, rot90)
+    },
     np.vstack: lambda tup: concatenate([_at_least(each, 2) for each in unpacked(tup)]),
-    np.broadcast_to: lambda array, shape: own_copy(broadcast(operand(array), known_shape(shape))),
+    np.broadcast_to: broadcast_to,
     np.broadcast_shapes: lambda *shapes: np.broadcast_shapes(*map(known_shape, shapes)),
     np.shape: shape_of,
     np.ndim: lambda a: len(shape_of(a)),
