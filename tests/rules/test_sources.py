@@ -147,7 +147,7 @@ def test_names_of_c_and_of_the_framework_are_free(tmp_path, back_end):
 
 def test_a_long_chain_of_branches_is_translated(tmp_path):
     chain = "\n".join(f"    elif t == {k}:\n        prize = {k}" for k in range(1, 400))
-    helper = f"if t > 999:\n        prize = 0\n{chain}\n    else:\n        prize = -1\n    return prize"
+    helper = f"if t < 0:\n        prize = 0\n{chain}\n    else:\n        prize = -1\n    return prize"
     assert (
         compiled_spec(module_of(tmp_path, GAME.replace("return PRIZE * t", helper)).Game()).code.count(
             "else if"

@@ -184,6 +184,8 @@ class _Analysis:
     def _is_fixed(self, expressions: Iterable[Expr]) -> bool:
         """Whether they are the same in every round, and can be worked out before the loop."""
         for part in ir.parts(expressions):
+            if part.may_fault:
+                return False
             if isinstance(part, Var) and (part in self.own or part in self.assignments):
                 return False
             if isinstance(part, Load) and (part.buffer in self.own or part.buffer in self.written):

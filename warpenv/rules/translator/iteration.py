@@ -13,9 +13,9 @@ from warpenv.rules.translator import arithmetic
 from warpenv.rules.translator.affine import known_difference
 from warpenv.rules.translator.arrays import Array, as_array, as_scalar, copy_of, item, what_is
 from warpenv.rules.translator.cells import detached, settled
-from warpenv.rules.translator.ir import INT, Const, Expr, Origin
+from warpenv.rules.translator.ir import INT, LONG, Const, Expr, Origin
 from warpenv.rules.translator.positions import Unsupported
-from warpenv.rules.translator.scalars import cast, coming_from, const, is_number, op, require
+from warpenv.rules.translator.scalars import cast, coming_from, const, fits, is_number, op, require
 from warpenv.rules.translator.sequences import pick, spelt_out
 from warpenv.rules.translator.static import Running
 from warpenv.rules.translator.tracing import Value, frozen, loop, trace
@@ -75,10 +75,8 @@ class Range(Running):
         span = known_difference(stop, start)
         if span is not None and isinstance(step, Const):
             count: Expr = const(len(range(0, span, int(step.value))))
-        elif step == const(1):
-            count = arithmetic.subtract(stop, start)
         else:
-            count = arithmetic.negative(arithmetic.floor_divide(arithmetic.subtract(start, stop), step))
+            count = _count_of(start, stop, step)
         bounds = min(start.bounds[0], stop.bounds[0] + 1), max(start.bounds[1], stop.bounds[1] - 1)
         if step.bounds[0] > 0:
             bounds = start.bounds[0], max(start.bounds[0], stop.bounds[1] - 1)
@@ -88,7 +86,6 @@ class Range(Running):
             within = max(bounds[0], value.bounds[0]), min(bounds[1], value.bounds[1])
             return value if within == value.bounds else op("same", "{0}", value, dtype=INT, bounds=within)
 
-        count = count if count.bounds[0] >= 0 else arithmetic.greatest(count, const(0))
         return Rounds([Stretch(frozen(count, "count"), number)])
 
     def contains(self, value: Value) -> Expr:
@@ -109,6 +106,20 @@ class Range(Running):
 
     def __repr__(self) -> str:
         return "a range whose length depends on data"
+
+
+def _count_of(start: Expr, stop: Expr, step: Expr) -> Expr:
+    """The length of a range. It must never wrap round, since the bounds of the loop's variable rest on it."""
+    widest = max(stop.bounds[1] - start.bounds[0], start.bounds[1] - stop.bounds[0])
+    if not fits((-widest, widest), INT):
+        start, stop = cast(start, LONG), cast(stop, LONG)
+    if step == const(1):
+        count = arithmetic.subtract(stop, start)
+    else:
+        count = arithmetic.negative(arithmetic.floor_divide(arithmetic.subtract(start, stop), step))
+    if count.bounds[0] < 0:
+        count = arithmetic.greatest(count, const(0))
+    return cast(count if fits(count.bounds, INT) else arithmetic.least(count, const(2**31 - 1)), INT)
 
 
 def as_range(value: range | Range) -> Range:

@@ -56,8 +56,7 @@ class TranslatingMachine:
     def time(self) -> Value:
         if self.stage == "reset":
             return 0
-        bounds = int(self.stage == "step"), ir.bounds_of(INT)[1]
-        return self.plain(self._view("t", "env.t", (), INT, bounds=bounds).at(()))
+        return self.plain(self._view("t", "env.t", (), INT).at(()))
 
     def field(self, name: str) -> Array:
         field, member = self._fields[name], f"env.{member_name('field', name)}"
