@@ -33,6 +33,7 @@ from warpenv.runtime.codegen.translated import member_name
 # A CPU vectorises a phase, or a narrow team's function, only if no loop is left inside it. Where that is out
 # of reach, only the shortest loops are unrolled, since the rest would cost time to compile and gain nothing.
 MOST_UNROLLED, MOST_ALWAYS_UNROLLED = (32, 6000), (4, 200)  # rounds of a loop, and work in all
+MOST_UNROLLED_ACROSS_REPLICAS = (32, 10_000)
 DEEPEST_INDENT = 20
 _SIGNATURES = {"reset": "void reset", "step": "bool step", "observe": "void observe"}
 
@@ -60,6 +61,11 @@ def literal(value: float, dtype: np.dtype) -> str:
 
 def _file(position: Position) -> str:
     return cpp.string(position.file.replace('"', "'"))  # nvcc does not escape a quote on its way to ptxas
+
+
+def _is_changing_flag(var: Var) -> bool:
+    """Such a variable is held as an int, since g++ cannot vectorise a choice between two bools."""
+    return var.mutable and var.dtype == BOOL
 
 
 def _as_bits(table: Buffer) -> tuple[int, int, int] | None:
@@ -96,7 +102,7 @@ class Emitter:
     ) -> None:
         """`is_vector` says that a CPU runs the whole function across replicas."""
         self._work, self._team = work, "team" if has_phases else "warpenv::Alone()"
-        self._unrolls = is_vector and self._is_flat(body, MOST_UNROLLED)
+        self._unrolls = is_vector and self._is_flat(body, MOST_UNROLLED_ACROSS_REPLICAS)
         self._position = body[0].position if body else self._position
         self._lines.append("")
         with self._braces(f"__device__ {_SIGNATURES[name]}(Env& env, Team& team)"):
@@ -156,7 +162,7 @@ class Emitter:
         if isinstance(expr, Const):
             return literal(expr.value, expr.dtype)
         if isinstance(expr, Var):
-            return expr.name
+            return f"({expr.name} != 0)" if _is_changing_flag(expr) else expr.name
         if isinstance(expr, Load):
             place = self._place(expr)
             return f"({place} != 0)" if expr.buffer.kind == "temporary" and expr.dtype == BOOL else place
@@ -188,11 +194,13 @@ class Emitter:
     def _assign(self, statement: Assign) -> None:
         var, value = statement.var, self._bare(statement.value)
         if statement.declares:
-            self._line(f"{'' if var.mutable else 'const '}{C_TYPES[var.dtype]} {var.name} = {value};")
+            kind = C_TYPES[INT if _is_changing_flag(var) else var.dtype]
+            self._line(f"{'' if var.mutable else 'const '}{kind} {var.name} = {value};")
         elif var in self._shared_out:
             self._line(f"py::assign({var.name}, {value});")
         else:
-            self._line(f"{self._expr(var)} = {value};")
+            target = self._within.private.get(var, var) if self._within else var
+            self._line(f"{target.name} = {value};")
 
     def _allocate(self, statement: ir.Allocate) -> None:
         buffer = statement.buffer

@@ -29,7 +29,7 @@ from warpenv.runtime.plan.geometry import WARP, default_team_size, has_few_value
 LEAST_GAIN = 3  # how many times quicker a warp must play a step than one thread, to be worth its 32 threads
 # Operations in a step. A CPU vectorises across replicas only what can be written out without loops, and a
 # replica with many agents gains from that only if they do little.
-MOST_NARROW_WORK, LITTLE_WORK = 8000, 2000
+MOST_NARROW_WORK, LITTLE_WORK = 12_000, 2000
 RECURSION_LIMIT = 20_000  # an `elif` is nested in the branch before it, and takes a few of Python's frames
 # What a mistake in the rules raises, in the translator as it would in Python.
 _MISTAKES = Unsupported, ArithmeticError, AttributeError, LookupError, NameError, TypeError, ValueError
