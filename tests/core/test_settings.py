@@ -131,6 +131,17 @@ def test_a_cached_number_is_no_setting():
     assert env.twice and "twice" not in env.full_spec().fields
 
 
+def test_a_cached_array_takes_no_part_in_comparisons():
+    class Cached(Herd):
+        @cached_property
+        def table(self):
+            return torch.arange(3)
+
+    first, second = Cached(), Cached()
+    assert first.table is not second.table and first == second and hash(first) == hash(second)
+    assert first != Cached(cliff=first.cliff + 1) and first != Herd()
+
+
 def test_a_dropped_simulator_frees_its_memory_at_once(device):
     sim = warpenv.make(Herd, 2, device)
     data = weakref.ref(sim.data)

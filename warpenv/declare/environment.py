@@ -48,6 +48,12 @@ class Environment(BaseModel):
             reasons = describe_invalid(error, type(self).model_fields, "setting")
             raise ValueError(f"{type(self).__name__}: {reasons}") from None
 
+    def __eq__(self, other: object) -> bool:
+        """By class and settings. Pydantic would also compare cached properties, which may be arrays."""
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(getattr(self, name) == getattr(other, name) for name in type(self).model_fields)
+
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
         super().__pydantic_init_subclass__(**keywords)
