@@ -7,6 +7,7 @@ import pytest
 from warpenv.envs import BUILT_IN
 from warpenv.errors import CompileError
 from warpenv.registry import resolve
+from warpenv.rules.specs import compiled_spec
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import source
 from warpenv.runtime.plan.layout import Layout
@@ -19,5 +20,5 @@ def test_compiles_without_spills(name, arch):
         compilers.nvcc()
     except CompileError as error:
         pytest.skip(str(error))
-    report = compilers.nvcc_report(source.assemble(Layout(resolve(name).full_spec(), "cuda")), arch)
+    report = compilers.nvcc_report(source.assemble(Layout(compiled_spec(resolve(name)), "cuda")), arch)
     assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, report

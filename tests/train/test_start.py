@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import sys, threading
 from warpenv.cli import _start
@@ -13,19 +15,21 @@ asked = []
 compilers.host_library = lambda text, *flags: asked.append(text)
 _start.compile_ahead("no such environment", {}, None, "cpu")
 _start.compile_ahead("cartpole", {"no_such_setting": 1}, None, "cpu")
-_start.compile_ahead("mpe_spread", {"num_agents": 2}, 3, "cpu")
+_start.compile_ahead(name, settings, 3, "cpu")
 for thread in threading.enumerate():
     if thread.name == "compile ahead":
         thread.join()
 assert "torch" not in sys.modules
 
+from warpenv.rules.specs import compiled_spec
 from warpenv.runtime.plan.layout import Layout
 from warpenv.train.runs.plan import plan
 
-planned = plan("mpe_spread", {"stack": 3}, {"num_agents": 2})
-assert asked == [source.assemble(Layout(planned.env.full_spec(), "cpu", planned.config.stack))]
+planned = plan(name, {"stack": 3}, settings)
+assert asked == [source.assemble(Layout(compiled_spec(planned.env), "cpu", planned.config.stack))]
 """
 
 
-def test_the_runs_own_kernel_is_compiled_before_torch_is_imported():
-    subprocess.run([sys.executable, "-c", PROGRAM], check=True, timeout=120)
+@pytest.mark.parametrize("env", [("mpe_spread", {"num_agents": 2}), ("foraging", {})], ids=["C++", "Python"])
+def test_the_runs_own_kernel_is_compiled_before_torch_is_imported(env):
+    subprocess.run([sys.executable, "-c", f"name, settings = {env}{PROGRAM}"], check=True, timeout=120)

@@ -13,6 +13,7 @@ from warpenv import registry
 from warpenv.catalogue import BUILT_IN
 from warpenv.errors import CompileError
 from warpenv.files import CONFIGS
+from warpenv.rules.specs import compiled_spec
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import source
 from warpenv.runtime.plan.layout import Layout
@@ -30,7 +31,7 @@ def compile_ahead(env: str, settings: Mapping[str, Any], stack: Any, device: str
     with suppress(ValueError, TypeError, OSError, CompileError):
         run_file = registry.load_config(CONFIGS / f"{env}.yaml" if env in BUILT_IN else env)
         if run_file["env"] in BUILT_IN:  # a user's module is imported only once, and may well need torch
-            spec = registry.resolve(run_file["env"], **{**run_file["settings"], **settings}).full_spec()
+            spec = compiled_spec(registry.resolve(run_file["env"], **{**run_file["settings"], **settings}))
             layout = Layout(spec, "cpu", stack or run_file.get("train", {}).get("stack", 1))
             threading.Thread(target=_compile, args=(source.assemble(layout),), name="compile ahead").start()
 

@@ -1,0 +1,1 @@
+"""Two cooperative benchmarks on a grid, with their rules in Python."""
