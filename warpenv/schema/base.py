@@ -42,8 +42,10 @@ class Element:
     kinds: ClassVar[dict[str, type["Element"]]] = {}  # every subclass, by the name that JSON has for it
 
     def __init_subclass__(cls) -> None:
-        if not cls.__name__.startswith("_"):
-            Element.kinds.setdefault(cls.__name__, cls)
+        # A user's kind takes its name from a built-in one, so that adding a kind never hides theirs.
+        taken_by = Element.kinds.get(cls.__name__)
+        if not cls.__name__.startswith("_") and (not taken_by or taken_by.__module__.startswith("warpenv.")):
+            Element.kinds[cls.__name__] = cls
 
     def __post_init__(self) -> None:
         kind = type(self).__name__

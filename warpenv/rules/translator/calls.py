@@ -46,7 +46,7 @@ class Function(Running):
     def name(self) -> str:
         return getattr(self.definition, "name", "<lambda>")
 
-    __name__ = name  # type: ignore[assignment]
+    __name__ = name
 
     def __repr__(self) -> str:
         return f"the function {self.name}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from warpenv.declare.description import EnvDescription, describe
 from warpenv.declare.environment import Environment
 from warpenv.declare.spec import Scratch, Spec, TranslatedSpec
-from warpenv.rules.objects.base import STAGES, Stage
+from warpenv.rules.objects.base import STAGES, Stage, one_result
 from warpenv.rules.objects.world import World
 from warpenv.rules.translator import calls, ir
 from warpenv.rules.translator.aliases import Aliases
@@ -100,13 +100,17 @@ def _traced(env: Environment, description: EnvDescription, stage: Stage, shared:
     """Trace the function until every variable has the widest type that it is given."""
     method = getattr(type(env), stage)
     code = method.__code__
+    try:
+        function = calls.as_function(method)
+    except Unsupported as error:  # so there is no line to show
+        raise refusal(error, None) from None
     while True:
         now = Trace(shared, Position(code.co_filename, stage, code.co_firstlineno, 0, None, None))
         with _refusing(now):
             now.aliases, now.streams = Aliases(), Streams()
             machine = TranslatingMachine(description, stage)
             convert = _termination if stage == "step" else _nothing
-            result = calls.inline(calls.as_function(method), (World(machine, env, description),), {}, convert)
+            result = calls.inline(function, (World(machine, env, description),), {}, convert)
             now.reachable = True
             machine.publish_masks()
             if stage == "step":
@@ -116,11 +120,7 @@ def _traced(env: Environment, description: EnvDescription, stage: Stage, shared:
 
 
 def _termination(result: Value) -> Value:
-    if isinstance(result, tuple | list):
-        raise Unsupported(
-            "step returns one bool, whether the episode terminates: give rewards as agent.reward"
-        )
-    return truth(result)
+    return truth(one_result(result))
 
 
 def _nothing(result: Value) -> None:
