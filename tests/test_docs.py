@@ -16,7 +16,16 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=name)
+def quick_or_slow(page):
+    """Each page starts a Python of its own, so all but the first that a reader meets are left to CI."""
+    return (
+        page if page.name in ("README.md", "python-rules.md") else pytest.param(page, marks=pytest.mark.slow)
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [quick_or_slow(each) for each in PAGES if BLOCK.search(each.read_text())], ids=name
+)
 def test_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)

@@ -72,6 +72,7 @@ def test_a_part_goes_on_past_failures_and_stops_at_its_deadline(tmp_path, monkey
     assert run_part({"sound": jobs["sound"]}, tmp_path / "part.json", {})
 
 
+@pytest.mark.slow
 def test_the_benchmarks_output_can_be_judged(tmp_path):
     jobs = gpu_checks.headline(gpu_checks.Host(torch.device("cpu"), "python"))
     run_part({name: jobs[name] for name in ("cartpole host time", "covid")}, tmp_path / "part.json", {})

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:PPOTrainer is an experimental")
 @pytest.mark.parametrize(
     ("name", "argument", "needs"),

@@ -79,6 +79,7 @@ def test_each_mistake_is_found_by_its_own_check(fault):
             assert words in mistake.message
 
 
+@pytest.mark.slow
 def test_a_race_on_who_is_alive_names_both_lines():
     class Duel(Environment):
         def declare(self):
@@ -192,6 +193,7 @@ def test_warnings_name_the_authors_lines_and_none_of_ours():
     assert effect.level == "mistake" and "never set" in effect.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "effect"),
     [
@@ -307,6 +309,7 @@ def crowd(first_phase, size=40, **options):
 HALVING = "while (env.x[i] > 1) env.x[i] >>= 1;"
 
 
+@pytest.mark.slow
 def test_an_open_ended_loop_is_named_and_so_are_the_phases_that_its_checks_hold_up():
     looping, checked = sorted(scalar_phases(crowd(HALVING)), key=lambda advice: "<code>:4:" in advice)
     assert "<code>:3:" in looping and "open-ended" not in looping

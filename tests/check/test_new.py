@@ -30,6 +30,7 @@ def at_home(home, monkeypatch):
     monkeypatch.chdir(home)
 
 
+@pytest.mark.slow
 def test_its_own_tests_pass():
     tests = runpy.run_path("my_walk/test_my_walk.py")
     tests["test_the_rules_are_sound"]()

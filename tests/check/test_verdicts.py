@@ -9,13 +9,13 @@ from click.testing import CliRunner
 from tests.check import deadly
 from tests.check.deadly import Deadly
 from warpenv.check import CheckError, check, examine
-from warpenv.check.findings import CHECKS
+from warpenv.check.findings import CHECKS, PYTHON_CHECKS
 from warpenv.cli import main
 from warpenv.runtime.backends import devices
 
 
 def all_but(*names):
-    return [name for name in CHECKS if name not in names]
+    return [name for name in CHECKS if name not in (*names, *PYTHON_CHECKS)]
 
 
 def command(*options, only):
@@ -81,4 +81,4 @@ def test_a_setting_named_like_an_option_is_never_taken_for_it_in_silence():
 
     with pytest.raises(ValueError, match="'seed' is both an option of the check and a setting of Maze"):
         examine(Maze, seed=0)
-    assert examine(Maze(seed=1), seed=0, skip=CHECKS).skipped == list(CHECKS)
+    assert examine(Maze(seed=1), seed=0, skip=CHECKS).skipped == all_but()

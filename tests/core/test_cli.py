@@ -119,6 +119,7 @@ print('torch' in sys.modules)"""
     assert "doctor" in printed and printed.endswith("False\n")
 
 
+@pytest.mark.slow
 def test_the_ppo_example_learns(device):
     options = f"--episodes 12 --num-envs 16 --device {device}".split()
     printed = subprocess.check_output([sys.executable, ROOT / "examples/ppo.py", *options], text=True)

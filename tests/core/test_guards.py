@@ -119,6 +119,7 @@ def test_an_author_may_give_up_the_check_but_debug_keeps_it():
         step_once(debugged)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs masked stores")
 @pytest.mark.parametrize(("agents", "team_size"), [(2, 1), (100, 32)])
 def test_a_checked_lookup_still_vectorises(agents, team_size):

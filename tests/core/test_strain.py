@@ -29,6 +29,7 @@ def assert_flat(device, warm_up, work):
     assert held(device)[0] - memory < 4 << 20 and held(device)[1] == files
 
 
+@pytest.mark.slow
 def test_a_million_steps_hold_no_more_memory(device):
     sim = warpenv.make("cartpole", 2, device)
     out, actions = sim.reset(), sim.sample_actions()
@@ -40,6 +41,7 @@ def test_a_million_steps_hold_no_more_memory(device):
     assert_flat(device, lambda: run(1000), lambda: run(10**6))
 
 
+@pytest.mark.slow
 def test_a_thousand_simulators_hold_no_more_memory(device):
     def run(count):
         for _ in range(count):

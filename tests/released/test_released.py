@@ -17,7 +17,8 @@ from warpenv.envs.covid.calibration import load_calibration
 from warpenv.envs.paint.dataset import tokenize_logs
 from warpenv.evaluation import evaluate
 from warpenv.recording import Recording
-from warpenv.train import Checkpoint, Trainer, trained_policy
+from warpenv.train import Checkpoint, Trainer, selfplay, trained_policy
+from warpenv.train.collect import skipping
 from warpenv.train.encoders import build_encoder
 
 HERE = Path(__file__).parent
@@ -51,8 +52,20 @@ def test_a_checkpoint_plays_as_it_did(run):
     torch.testing.assert_close(found, expected(f"{run}/returns/"), **CLOSE)
 
 
+@pytest.fixture
+def drawing_as_released(monkeypatch):
+    """Which rows are sampled decides who gets which draw. That release padded none, and took every seat."""
+    record = skipping.Skipper.record
+    monkeypatch.setattr(skipping, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(skipping, "rounded_up", lambda rows, sizes: rows)
+    monkeypatch.setattr(selfplay, "can_skip", lambda actor, execution: False)
+    monkeypatch.setattr(
+        skipping.Skipper, "record", lambda self, seen, into, among: record(self, seen, into, among | True)
+    )
+
+
 @pytest.mark.parametrize("run", RUNS)
-def test_a_checkpoint_resumes_to_the_weights_that_it_would_have_had(run):
+def test_a_checkpoint_resumes_to_the_weights_that_it_would_have_had(run, drawing_as_released):
     checkpoint = Checkpoint.load(HERE / run)
     header = checkpoint.header
     config = header.config.model_copy(update={"total_steps": 2 * header.config.total_steps})

@@ -14,6 +14,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 SPARSE = Game(match=1, length=12, max_episode_steps=9, period=6, dies_at=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [SPARSE, Dial()], ids=["game", "dial"])
 def test_acting_and_the_loss_each_compile_to_one_graph(device, env):
     trainer = trainer_for(

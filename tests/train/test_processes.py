@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import safetensors.torch
 import torch
 
@@ -37,6 +38,7 @@ def check_graphs(first, second):
     assert calls[-1] == "destroy" and calls.count("free") == calls.count("capture")
 
 
+@pytest.mark.slow
 def test_two_processes_learn_together_and_make_the_same_calls(tmp_path):
     """One launch serves every check, since starting the processes takes most of the time."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"

@@ -30,6 +30,7 @@ assert asked == [source.assemble(Layout(compiled_spec(planned.env), "cpu", plann
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [("mpe_spread", {"num_agents": 2}), ("foraging", {})], ids=["C++", "Python"])
 def test_the_runs_own_kernel_is_compiled_before_torch_is_imported(env):
     subprocess.run([sys.executable, "-c", f"name, settings = {env}{PROGRAM}"], check=True, timeout=120)
