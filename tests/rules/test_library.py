@@ -217,7 +217,9 @@ def test_each_function_gives_what_numpy_gives(team_size, device):
 class Draws(Environment):
     def declare(self):
         fields = {name: State(float, 50) for name in ("uniform", "normal", "of_agents")}
-        fields |= {name: State(int) for name in ("integer", "weighted", "cell", "order", "coin")}
+        fields |= {
+            name: State(int) for name in ("integer", "weighted", "cell", "order", "coin", "pair", "cells")
+        }
         return Spec(groups={"agents": Group(50, Null(), Discrete(1))}, fields=fields)
 
     def reset(self):
@@ -229,6 +231,9 @@ class Draws(Environment):
         row, column = self.random.choice(np.arange(6).reshape(2, 3) % 2 == 1)
         self.cell = 3 * row + column
         self.order = self.random.permutation(3) @ np.array([9, 3, 1])
+        self.pair = self.random.choice((1, 2, 3), 2, replace=False) @ np.array([10, 1])
+        rows, columns = self.random.choice(np.eye(2, 3, dtype=bool), size=2, replace=False)
+        self.cells = rows[0] + 10 * columns[1]
         self.coin = self.random.bernoulli(0.3)
         for agent in self.agents:
             while True:
@@ -260,6 +265,8 @@ def test_draws_have_their_distributions(device):
         "weighted": {0: 1, 2: 2, 3: 5},
         "cell": {1: 1, 3: 1, 5: 1},
         "order": dict.fromkeys([5, 7, 11, 15, 19, 21], 1),
+        "pair": dict.fromkeys([12, 13, 21, 23, 31, 32], 1),
+        "cells": {1: 1, 10: 1},
         "coin": {0: 7, 1: 3},
     }
     for name, wanted in odds.items():

@@ -94,35 +94,52 @@ class Draws:
         self.shuffle(order)
         return order
 
-    def choice(self, options: Any = None, weights: Any = None, p: Any = None) -> Any:
-        """One of `options`: an index below a number, or an item of an array.
+    def choice(
+        self, options: Any, size: Any = None, replace: bool = True, p: Any = None, weights: Any = None
+    ) -> Any:
+        """One of `options`, or an array of `size`: an index below a number, or an item of an array.
 
         Given an array of bools, it is the index of one of the true cells, which is a tuple for several axes.
-        `weights`, or `p`, are the odds of each.
+        `weights`, or `p`, are the odds of each. Without `replace`, none is chosen twice.
         """
-        if p is not None:
-            return self.choice(options, p)
+        odds = weights if p is None else p
         if np.ndim(options) and np.asarray(options).dtype == bool:
-            return self._true_cell(np.asarray(options), weights)
-        if weights is None:
-            index = self.integer(len(options) if np.ndim(options) else options)
+            return self._true_cell(np.asarray(options), size, replace, odds)
+        count = len(options) if np.ndim(options) else options
+        if odds is None and (size is None or replace):
+            index = self.integer(count, size=size)
+        elif odds is None:
+            index = self._by_odds(np.ones(count), size, replace)
         else:
-            if options is not None:
-                count = len(options) if np.ndim(options) else options
-                assert count == len(weights), "random.choice needs one weight for each option"
-            index = self._weighted(np.asarray(weights))
-        return options[index] if np.ndim(options) else index
+            assert count == len(odds), "random.choice needs one weight for each option"
+            index = self._by_odds(np.asarray(odds), size, replace)
+        if not np.ndim(options):
+            return index
+        return options[index] if size is None else np.asarray(options)[index]
 
-    def _true_cell(self, mask: Any, weights: Any) -> Any:
-        if weights is None:
+    def _true_cell(self, mask: Any, size: Any, replace: bool, odds: Any) -> Any:
+        if odds is None and size is None:
             trues_so_far = np.cumsum(mask)
             assert trues_so_far[-1] > 0, "random.choice was given a mask with no true cell"
             flat = int((trues_so_far <= self._below(trues_so_far[-1], ())).sum())
         else:
-            flat = self._weighted(np.where(mask, weights, 0))
+            flat = self._by_odds(np.where(mask, 1 if odds is None else odds, 0), size, replace)
         return flat if mask.ndim == 1 else np.unravel_index(flat, mask.shape)
+
+    def _by_odds(self, odds: Any, size: Any, replace: bool) -> Any:
+        if size is None:
+            return self._weighted(odds)
+        left = odds.astype(np.float32).flatten()
+        picks = np.zeros(size, int).ravel()
+        for k in range(len(picks)):
+            picks[k] = self._weighted(left)
+            if not replace:
+                left[picks[k]] = 0
+        return picks.reshape(size)
 
     def _weighted(self, weights: Any) -> Any:
         totals = np.cumsum(weights.astype(np.float32))
-        assert np.all(weights >= 0) and totals[-1] > 0, "random.choice needs weights of 0 or more, not all 0"
+        assert np.all(weights >= 0) and totals[-1] > 0, (
+            "random.choice has a negative weight, or no option left"
+        )
         return int((totals[:-1] <= self._unit(()) * totals[-1]).sum())

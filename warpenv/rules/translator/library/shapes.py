@@ -20,6 +20,7 @@ from warpenv.rules.translator.arrays import (
     stand_in,
     table_of,
 )
+from warpenv.rules.translator.cells import settled
 from warpenv.rules.translator.indexing import known_axis, known_integer, known_shape
 from warpenv.rules.translator.library.creation import eye, own_copy
 from warpenv.rules.translator.positions import Unsupported
@@ -218,8 +219,14 @@ def pad(array: Value, pad_width: Value, mode: str = "constant", constant_values:
 
 def unravel_index(indices: Value, shape: Value) -> tuple[Value, ...]:
     extents = known_shape(shape)
-    flat = frozen(in_range(as_scalar(indices), int(np.prod(extents)), "the shape"), "flat")
-    return indexing.unflattened(flat, extents)
+    flat = settled(
+        elementwise(partial(in_range, size=int(np.prod(extents)), name="the shape"), indices), "flat"
+    )
+    return tuple(elementwise(partial(_coordinate, extents, axis), flat) for axis in range(len(extents)))
+
+
+def _coordinate(extents: tuple[int, ...], axis: int, flat: Value) -> Value:
+    return indexing.unflattened(flat, extents)[axis]
 
 
 FUNCTIONS: dict[object, Callable[..., Value]] = {
