@@ -60,6 +60,16 @@ def test_an_assessment_of_q_values_has_the_best_allowed_one_as_its_value():
     assert free.probabilities[0, 0].tolist() == [0, 1]
 
 
+def test_the_dead_have_no_value_under_q_learning():
+    sim = warpenv.make(EVENTFUL, 64, "cpu")
+    policy, step = Policy(sim, "pair", NetworkConfig(head="q_values")), sim.reset(seed=0)
+    policy.model.actor_head.bias.data.fill_(5)
+    for _ in range(3):
+        step = sim.step(sim.sample_actions())
+    assert not step.alive["pair"].all()
+    assert torch.equal(policy.assess(step).value != 0, step.alive["pair"])
+
+
 def test_a_critic_that_missed_steps_refuses_until_the_next_episode():
     policy, sim = small_trainer("gru").policies["pair"], warpenv.make(EVENTFUL, 2, "cpu")
     step = sim.step({"pair": policy.play(sim.reset())})

@@ -207,6 +207,11 @@ def test_settings_that_do_not_fit_are_refused_by_name(settings, message):
         Trainer(warpenv.make(Recall(), 4, "cpu"), settings)
 
 
+def test_the_setting_is_refused_for_an_own_model_that_has_no_memory():
+    with pytest.raises(ValueError, match="`memory: gru` would have no effect on your own model"):
+        Trainer(warpenv.make(Recall(), 4, "cpu"), {"memory": "gru"}, models={"pair": Denying})
+
+
 def test_a_past_opponent_has_a_memory_of_its_own():
     """With one checkpoint in the pool and no learning, it must remember just what the newest policy does."""
     self_play = {"past_share": 1, "pool_size": 1, "against": []}

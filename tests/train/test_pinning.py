@@ -65,3 +65,13 @@ def test_adam_steps_parameters_that_have_swapped_their_memory():
     first.data, second.data = second.data, first.data
     optimiser.step((first + second).sum())
     assert [first.item(), second.item()] == pytest.approx([0.75, -0.25], abs=1e-4)
+
+
+def test_weights_that_are_frozen_and_settings_that_are_replaced_raise():
+    trainer = trainer_for(Game())
+    learner = trainer.learners["pair"]
+    with pytest.raises(AttributeError):
+        learner.settings = learner.settings.model_copy(update={"clip": 0.1})
+    trainer.policies["pair"].model.actor_trunk.requires_grad_(False)
+    with pytest.raises(ValueError, match=r"actor_trunk.* was frozen or thawed"):
+        trainer.iterate()

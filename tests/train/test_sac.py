@@ -130,7 +130,7 @@ def plain_losses(learner, shaping_weight):
     ],
 )
 def test_the_losses_and_the_actors_gradient_follow_the_formulas(monkeypatch, dead_earn, options):
-    settings = SMALL | {"gamma": GAMMA, "updates_per_step": 0.3, "learning_rate": 0.003, "shaping": 0.5}
+    settings = SMALL | {"gamma": GAMMA, "updates_per_step": 3 / 7, "learning_rate": 0.003, "shaping": 0.5}
     env = Churn(continuous=True, dead_earn=dead_earn)
     trainer = make_trainer(env, num_envs=3, rollout_length=7, **settings, **options)
     trainer.iterate(), trainer.rollout.collect()
@@ -236,3 +236,10 @@ def test_the_defaults_solve_pendulum_within_50_000_steps(seed):
     *_, last = trainer
     assert trainer.steps <= 50_000 and greedy_return(trainer, 256) > -170  # random play earns about -1,200
     assert last["entropy/agent"] == pytest.approx(-1, abs=0.2)
+
+
+def test_a_part_of_a_gradient_step_is_refused():
+    with pytest.raises(ValueError, match=r"is 0\.7, and no whole number of gradient steps"):
+        make_trainer(
+            Churn(continuous=True), num_envs=3, rollout_length=7, **SMALL | {"updates_per_step": 0.1}
+        )

@@ -35,6 +35,11 @@ class Memory(nn.Module):
         they are (steps, sequences), flattened, and `memory` is (sequences, size). `starts` is bool
         (steps, sequences), and true where the memory is zeroed before that step.
         """
+        if memory.shape[-1] != self.size:
+            raise ValueError(
+                f"this {type(self).__name__} keeps {self.size} values, and was given {memory.shape[-1]}: "
+                "make the model's memory_size the layer's `size`"
+            )
         gates = self.from_inputs(x)
         if starts is None:
             memories = self.step(gates, memory)

@@ -10,7 +10,7 @@ from warpenv.runtime.random_stream import RandomStream
 from warpenv.train.networks import Inputs
 
 
-def recur_step_by_step(recur: Callable[[Inputs], Any], inputs: Inputs) -> tuple[Tensor, ...]:
+def recur_step_by_step(recur: Callable[[Inputs], Any], inputs: Inputs) -> tuple[Any, ...]:
     """What `recur` returns, for every row of sequences, although it takes one step at a time."""
     assert inputs.starts is not None and inputs.memory is not None
     steps, memory, results = len(inputs.starts), inputs.memory, []
@@ -20,7 +20,7 @@ def recur_step_by_step(recur: Callable[[Inputs], Any], inputs: Inputs) -> tuple[
         step = Inputs(obs[t], agents[t], states[t], memory, whole_replicas=inputs.whole_replicas)
         results.append(recur(step))
         memory = results[-1][-1].float()
-    return tuple(torch.cat(parts) for parts in zip(*results, strict=True))
+    return tuple(None if parts[0] is None else torch.cat(parts) for parts in zip(*results, strict=True))
 
 
 def _by_step(rows: Any, steps: int) -> Any:

@@ -15,6 +15,7 @@ class PinnedTensors:
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._tensors = dict(tensors)
         self._homes = {name: tensor.data for name, tensor in tensors.items()}
+        self._are_learned = {name: tensor.requires_grad for name, tensor in tensors.items()}
 
     def bring_home(self) -> None:
         """Put each tensor that has left its memory back there, with its new values.
@@ -32,12 +33,17 @@ class PinnedTensors:
             tensor.data = homes[name].copy_(values[name])
 
     def require_same(self, tensors: Mapping[str, Tensor]) -> None:
-        """Raise ValueError unless these are the very tensors that were pinned, under the same names."""
+        """Raise ValueError unless these are the very tensors that were pinned, by name, and as frozen."""
         for name in {**self._tensors, **tensors}:
             if tensors.get(name) is not self._tensors.get(name):
                 raise ValueError(
                     f"{name} was added, removed or replaced since the trainer was made: "
                     "write into the old tensor, as load_state_dict does, or make a new trainer"
+                )
+            if tensors[name].requires_grad != self._are_learned[name]:
+                raise ValueError(
+                    f"{name} was frozen or thawed since the trainer was made, which it cannot follow: "
+                    "set requires_grad where your own model is built, or give the group `mode: frozen`"
                 )
 
 

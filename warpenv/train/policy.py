@@ -55,6 +55,14 @@ class PolicyNetwork(nn.Module):
         built: Any = self.model.module if self.members.axis else self.model
         self._model_class = type(built)
         self._denies_memory = getattr(built, "memory_size", None) == 0
+        if self._model_has("recur") and not hasattr(built, "memory_size"):
+            raise ValueError(f"the model of {name!r} has `recur`, and so needs a `memory_size`")
+        # SAC's critics are built in, and follow the setting whatever the model.
+        if config.memory != "none" and not self._model_has("recur") and config.head != "squashed_gaussian":
+            raise ValueError(
+                f"`memory: {config.memory}` would have no effect on your own model of {name!r}: give that "
+                "model `memory_size` and `recur`, or leave the setting out"
+            )
         self.memory_size: int = built.memory_size if self._model_has("recur") else 0
         self.critic_memory_size: int = built.critic_memory_size if self._model_has("recur_critic") else 0
 
@@ -163,10 +171,10 @@ class PolicyNetwork(nn.Module):
         if not self.memory_size or self._model_has("recur_critic"):
             return self._call("__call__", inputs)
         results = self._recur(inputs)
-        if len(results) != 3:
+        if len(results) != 3 or results[1] is None:
             raise ValueError(
                 f"`recur` of the model of {self.name!r} must return the outputs, the values and the next "
-                f"memory for its critic to be used; it returned {len(results)} things"
+                f"memory for its critic to be used; it returned {sum(r is not None for r in results)}"
             )
         return results
 

@@ -50,7 +50,7 @@ class Algorithm(ABC):
 
     def __init__(self, experience: Experience, settings: Any, execution: Execution) -> None:
         self.experience, self.policy = experience, experience.policy
-        self.settings, self.execution = settings, execution
+        self._settings, self.execution = settings, execution
         experience.actor.behaviour = self.behaviour
         if self.policy.config.head != self.head:
             raise ValueError(
@@ -67,6 +67,11 @@ class Algorithm(ABC):
                 f"the group {self.policy.name!r} has `share_weights: false`, "
                 f"which {type(self).__name__} cannot train"
             )
+
+    @property
+    def settings(self) -> Any:
+        """They cannot be replaced, since a captured graph would not notice. What varies is a `Schedule`."""
+        return self._settings
 
     @classmethod
     def network(cls, config: NetworkConfig, settings: Any) -> NetworkConfig:

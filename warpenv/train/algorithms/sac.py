@@ -98,7 +98,12 @@ class SAC(Algorithm):
         self.entries = entries = Entries(experience, policy.config.central_critic or members.count > 1)
         self.entry_size = entries.steps * entries.agents  # in agent-steps
         self.buffer = self._build_buffer()
-        self.gradient_steps = math.ceil(settings.updates_per_step * (len(experience.alive) - 1))
+        wanted = settings.updates_per_step * (len(experience.alive) - 1)
+        self.gradient_steps = round(wanted)
+        if not math.isclose(wanted, self.gradient_steps, rel_tol=0.01):
+            raise ValueError(
+                f"updates_per_step × rollout_length is {wanted:g}, and no whole number of gradient steps"
+            )
 
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_gradient_step = execution.graphed(execution.cpu_graphed(self.gradient_step))

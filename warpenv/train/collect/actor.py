@@ -164,7 +164,10 @@ class Policy(PolicyNetwork):
         else:
             critic.skip()
         situation = actor.situation(step)._replace(obs=as_rows(seen_by_the_living(step, self.name), 2))
-        return assessment_of(self, *actor.choose(situation, greedy=greedy), value)
+        assessment = assessment_of(self, *actor.choose(situation, greedy=greedy), value)
+        if assessment.q_values is not None and assessment.value is not None:  # the dead have no Q-values
+            return assessment._replace(value=assessment.value.where(step.alive[self.name], 0))
+        return assessment
 
     def _following(self, step: Step) -> tuple[Actor, Critic]:
         """The actor and critic that hold the memory of the batch which `step` is from."""

@@ -79,8 +79,8 @@ class Critic:
         self.missed_steps &= ~new_episode
         if self.missed_steps.any():
             raise ValueError(
-                f"the critic of {network.name!r} has memory, and missed steps of this episode that `play` "
-                "took: call `assess` at every step of an episode whose values you want"
+                f"the critic of {network.name!r} has memory, and missed steps of this episode that were "
+                "played without it: call `assess`, with its value, at every step of the episode"
             )
         self.memory.masked_fill_(new_episode[:, None, None], 0)
         obs = as_rows(seen_by_the_living(step, network.name), 2)

@@ -64,7 +64,10 @@ class SequenceSampler:
         self._first_row_of_step = torch.arange(times, device=device)[:, None] * envs * agents
         if len(self._units) % minibatches:
             units = f"{len(self._units)} {'replicas' if whole_replicas else 'sequences'}"
-            raise ValueError(f"{units} of {experience.policy.name!r} cannot make {minibatches} minibatches")
+            raise ValueError(
+                f"{units} of {experience.policy.name!r} cannot make {minibatches} minibatches. With memory "
+                "each stays whole, so set `minibatches` to a number that divides them"
+            )
 
     def epoch(self) -> Tensor:
         """Each sequence once, in a new order: (minibatches, steps, sequences).

@@ -52,7 +52,7 @@ def _described(error: ValidationError, known: Iterable[str] = ()) -> str:
     words = [describe_invalid(error, known, "setting")]
     for fault in error.errors():
         if fault["type"] == "extra_forbidden" and (owners := algorithms_with(name := fault["loc"][0])):
-            words.append(f"{name} needs `algorithm: {'` or `algorithm: '.join(owners)}`")
+            words.append(f"{name} needs `algorithm: {'` or `algorithm: '.join(owners)}` beside it")
     return ". ".join(words)
 
 
