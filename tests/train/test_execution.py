@@ -47,7 +47,8 @@ def test_inductor_gives_the_eager_update_and_draws_legal_actions():
     assert not experience.storage.illegal["pair"].any() and experience.storage.truncated.any()
     assert experience.action["discrete"].unique().tolist() == [0, 1, 2]
 
-    eager.learners["pair"].experience = experience
+    eager.learners["pair"].experience = lent = copy.copy(experience)
+    lent.policy = eager.policies["pair"]  # whose normalisers the update moves
     statistics = []
     for trainer in eager, compiled:
         torch.manual_seed(0)
