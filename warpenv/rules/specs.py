@@ -1,7 +1,6 @@
 """From an environment to the Spec that is compiled, whichever language its rules are in."""
 
 import inspect
-from dataclasses import replace
 from types import FunctionType
 
 from warpenv.declare.description import BUILT_IN_MEMBERS
@@ -15,6 +14,13 @@ def python_spec(env: Environment) -> Spec:
     spec, name = env.full_spec(), type(env).__name__
     if not spec.has_python_rules:
         raise ValueError(f"the rules of {name} are in C++, and only rules in Python can be interpreted")
+    _check_form(env, spec)
+    return spec
+
+
+def _check_form(env: Environment, spec: Spec) -> None:
+    """Raise ValueError unless the class has the three methods, and its names leave room for `self`'s own."""
+    name = type(env).__name__
     missing = [
         stage for stage in STAGES if not isinstance(inspect.getattr_static(env, stage, None), FunctionType)
     ]
@@ -40,11 +46,10 @@ def python_spec(env: Environment) -> Spec:
         )
     if twice := spec.fields.keys() & spec.groups.keys():
         raise ValueError(f"{min(twice)!r} names both a group and a field or setting: rename one")
-    return spec
 
 
-def compiled_spec(env: Environment, team_size: int | None = None) -> Spec:
-    """The full Spec, with rules in Python translated to C++, for teams of `team_size` if that is given.
+def compiled_spec(env: Environment) -> Spec:
+    """The full Spec, with rules in Python translated to C++.
 
     Raises RulesError for rules that cannot be translated.
     """
@@ -53,5 +58,5 @@ def compiled_spec(env: Environment, team_size: int | None = None) -> Spec:
         return spec
     from warpenv.rules.translator.pipeline import translate  # rules in C++ need not wait for it
 
-    spec = python_spec(env)
-    return translate(env, replace(spec, team_size=team_size) if team_size else spec)
+    _check_form(env, spec)
+    return translate(env, spec)

@@ -12,7 +12,16 @@ from warpenv.rules.translator import ir
 from warpenv.rules.translator.ir import BOOL, FLOAT, INT, LONG, Buffer, Const, Expr, Load, Origin, Var
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import cast, coming_from, common_type, const, fits, is_number
-from warpenv.rules.translator.tracing import Value, emit, fresh_name, frozen, loop, temporary, trace
+from warpenv.rules.translator.tracing import (
+    Value,
+    emit,
+    fresh_name,
+    frozen,
+    index_below,
+    loop,
+    temporary,
+    trace,
+)
 
 MOST_TABLE_VALUES = 2**18  # they are written into the kernel's source
 
@@ -279,6 +288,11 @@ def loops(shape: Shape, independent: bool = True) -> Iterator[Index]:
             const(0) if extent == 1 else stack.enter_context(loop(const(extent), independent=independent))
             for extent in shape
         )
+
+
+def anywhere_in(array: Array) -> Index:
+    """An index that stands for every element, for looking at what an array reads."""
+    return tuple(const(0) if extent == 1 else index_below(extent) for extent in array.shape)
 
 
 def place_in(target: Array, index: Index) -> Load:

@@ -59,10 +59,6 @@ def literal(value: float, dtype: np.dtype) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
-def _file(position: Position) -> str:
-    return cpp.string(position.file.replace('"', "'"))  # nvcc does not escape a quote on its way to ptxas
-
-
 def _is_changing_flag(var: Var) -> bool:
     """Such a variable is held as an int, since g++ cannot vectorise a choice between two bools."""
     return var.mutable and var.dtype == BOOL
@@ -128,7 +124,7 @@ class Emitter:
 
     def _line(self, text: str) -> None:
         if self._position is not None:
-            self._lines.append(f"#line {self._position.line} {_file(self._position)}")
+            self._lines.append(f"#line {self._position.line} {cpp.file_name(self._position.file)}")
         self._lines.append("  " * min(self._depth, DEEPEST_INDENT) + text)
 
     def _comment(self, position: Position) -> None:
@@ -170,7 +166,7 @@ class Emitter:
         line = ""
         if (at := expr.checked_at) is not None:
             is_here = self._position and (at.file, at.line) == (self._position.file, self._position.line)
-            line = "WARPENV_HERE" if is_here else f"py::Line{{{_file(at)}, {at.line}}}"
+            line = "WARPENV_HERE" if is_here else f"py::Line{{{cpp.file_name(at.file)}, {at.line}}}"
         return expr.template.format(*map(self._expr, expr.args), line=line, text=cpp.string(expr.text))
 
     def _bare(self, expr: Expr) -> str:

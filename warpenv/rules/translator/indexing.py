@@ -12,6 +12,7 @@ from warpenv.rules.translator.arrays import (
     Array,
     Index,
     Shape,
+    anywhere_in,
     as_array,
     as_scalar,
     broadcast,
@@ -24,7 +25,7 @@ from warpenv.rules.translator.arrays import (
 from warpenv.rules.translator.ir import BOOL, INT, Const, Expr, Load
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import cast, const, guarded, in_range, is_number
-from warpenv.rules.translator.tracing import Value, frozen, frozen_index, index_below
+from warpenv.rules.translator.tracing import Value, frozen, frozen_index
 
 
 class VaryingSlice(Unsupported):
@@ -242,7 +243,7 @@ def _matching_runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
 
 def is_contiguous(view: Array) -> bool:
     """Whether a view's elements follow each other in its buffer, in C's order."""
-    index = tuple(const(0) if extent == 1 else index_below(extent) for extent in view.shape)
+    index = anywhere_in(view)
     place = view.at(index)
     if not isinstance(place, Load):
         return True

@@ -8,6 +8,7 @@ from warpenv.rules.translator import arithmetic, ir
 from warpenv.rules.translator.arrays import (
     Array,
     Shape,
+    anywhere_in,
     as_array,
     as_scalar,
     as_table,
@@ -26,7 +27,7 @@ from warpenv.rules.translator.indexing import VaryingSlice, as_keys, select
 from warpenv.rules.translator.ir import BOOL, Buffer, Expr, Load
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import cast, checked_cast, const
-from warpenv.rules.translator.tracing import Value, conditional, emit, frozen, index_below, trace
+from warpenv.rules.translator.tracing import Value, conditional, emit, frozen, trace
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,19 @@ class Joined:
         return result
 
 
-def _anywhere_in(array: Array) -> tuple[Expr, ...]:
-    return tuple(const(0) if extent == 1 else index_below(extent) for extent in array.shape)
-
-
 def _loads(expr: Expr, buffer: Buffer | None) -> list[Load]:
     return [part for part in ir.parts([expr]) if isinstance(part, Load) and part.buffer is buffer]
 
 
 def _reads(value: Array | Expr, buffer: Buffer | None) -> bool:
     if isinstance(value, Array):
-        return value.size > 0 and bool(_loads(value.at(_anywhere_in(value)), buffer))
+        return value.size > 0 and bool(_loads(value.at(anywhere_in(value)), buffer))
     return bool(_loads(value, buffer))
 
 
 def overlaps(target: Array, source: Array) -> bool:
     """Whether storing one element could change what a later one reads."""
-    index = _anywhere_in(target)
+    index = anywhere_in(target)
     place = place_in(target, index)
 
     def is_elsewhere(load: Load) -> bool:

@@ -52,6 +52,11 @@ def string(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
+def file_name(path: str) -> str:
+    """A path as the literal of a `#line`. nvcc does not escape a quote on its way to ptxas."""
+    return string(path.replace('"', "'"))
+
+
 def real(value: float) -> str:
     """The nearest float32, exactly."""
     return f"{float(np.float32(value)).hex()}f"

@@ -52,7 +52,7 @@ class _Paster:
         if path != GENERATED_HEADER and not path.is_relative_to(FRAMEWORK_HEADERS):
             self.met_open_loop |= guards.has_open_loop(text)
             text = guards.guard_divisions(text)
-        name = cpp.string(str(path).replace('"', "'"))  # nvcc does not escape a quote on its way to ptxas
+        name = cpp.file_name(str(path))
         lines = [f"#line 1 {name}"]
         for number, line in enumerate(text.split("\n"), 1):
             if included := included_file(line, path):
