@@ -125,7 +125,8 @@ def as_checkpoint(checkpoint: CheckpointLike) -> Checkpoint:
 
 
 def _read(file: Path) -> tuple[Header, dict[str, Tensor]]:
-    with safe_open(file, "pt") as stored:
+    # safetensors opens its path twice, and a live run may replace the file in between. A descriptor pins one.
+    with file.open("rb") as pinned, safe_open(f"/dev/fd/{pinned.fileno()}", "pt") as stored:
         metadata = stored.metadata() or {}
         header = json.loads(metadata.get(HEADER_KEY, "null"))
         if not isinstance(header, dict):
