@@ -47,6 +47,37 @@ def test_shaped_rewards_reach_rollouts_and_copies():
     assert warpenv.make("cartpole", 1, "cpu").reset().shaped_reward is None
 
 
+class Leavers(warpenv.Environment):
+    def declare(self):
+        group = Group(3, Continuous(1), Discrete(40, 35), mortal=True, dead_choice=33)
+        return warpenv.Spec(groups={"all": group})
+
+    def reset(self):
+        pass
+
+    def step(self):
+        self.all[1].alive = False
+
+    def observe(self):
+        pass
+
+
+@pytest.mark.parametrize("interpret", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_the_dead_have_the_declared_choice(device, interpret):
+    sim = warpenv.make(Leavers, 2, "cpu" if interpret else device, interpret=interpret)
+    sim.reset(seed=0)
+    mask = sim.step(sim.sample_actions()).action_mask["all"].cpu()
+    assert mask[:, [0, 2]].all() and mask[0, 1].nonzero().flatten().tolist() == [33, 40 + 33]
+    step = sim.step(torch.zeros(2, 3, 2, dtype=torch.int64, device=sim.device))
+    assert step.illegal["all"].tolist() == [[False, True, False]] * 2
+
+
+@pytest.mark.parametrize("choice", [-1, 3, 1.0])
+def test_the_dead_cannot_have_a_choice_that_a_branch_lacks(choice):
+    with pytest.raises(ValueError, match="dead_choice must be an int from 0 to 2"):
+        Group(2, Continuous(1), Discrete(5, 3), mortal=True, dead_choice=choice)
+
+
 def test_only_a_mortal_group_has_dead_to_pay():
     with pytest.raises(ValueError, match="dead_earn=True needs mortal=True"):
         Group(2, Continuous(1), Discrete(2), dead_earn=True)

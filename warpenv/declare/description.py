@@ -52,6 +52,7 @@ class GroupDescription:
     masked: bool
     mortal: bool
     dead_earn: bool  # rewards written for an agent that was dead when the step began are kept
+    dead_choice: int  # the one choice that the dead have, on each branch
     shaped: bool  # each agent has a `shaped_reward` beside its `reward`
     actions: Actions
     actuators: tuple[ActuatorDescription, ...]
@@ -107,6 +108,7 @@ def _describe_group(name: str, group: Group, first_id: int) -> GroupDescription:
         masked=group.masked,
         mortal=group.mortal,
         dead_earn=group.dead_earn,
+        dead_choice=group.dead_choice,
         shaped=group.shaped,
         actions=group.actions,
         actuators=actuators,

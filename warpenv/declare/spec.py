@@ -91,8 +91,8 @@ class Group:
     """`size` agents that share one observation schema and one set of actions.
 
     `observation` is a `warpenv.schema` element or a dict of them, and `action` is a `Discrete`, a `Ranges` or
-    a dict of them. Raises ValueError for a size out of range, masks without a discrete action, or `dead_earn`
-    in a group that is not mortal.
+    a dict of them. Raises ValueError for a size out of range, masks without a discrete action, a
+    `dead_choice` that some branch lacks, or that or `dead_earn` in a group that is not mortal.
     """
 
     size: int
@@ -103,6 +103,7 @@ class Group:
     bounds: tuple[ArrayLike, ArrayLike] | None = None  # of the observation's values, for its gymnasium space
     dead_earn: bool = False  # the dead still get the rewards that the rules write for them
     shaped: bool = False  # agents have a `shaped_reward`, which guides training and is no part of the return
+    dead_choice: int = 0  # the one choice that the dead have, on each branch
     actions: Actions = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -113,6 +114,11 @@ class Group:
             raise ValueError("a masked group needs a Discrete action")
         if self.dead_earn and not self.mortal:
             raise ValueError("dead_earn=True needs mortal=True: nobody dies in a group that is not mortal")
+        choices = min(self.actions.branches, default=1)
+        if type(self.dead_choice) is not int or not 0 <= self.dead_choice < choices:
+            raise ValueError(f"dead_choice must be an int from 0 to {choices - 1}, got {self.dead_choice!r}")
+        if self.dead_choice and not self.mortal:
+            raise ValueError("dead_choice needs mortal=True: nobody dies in a group that is not mortal")
 
     def stacked(self, frames: int) -> "Group":
         """The group as a policy sees it when the last `frames` observations are joined."""

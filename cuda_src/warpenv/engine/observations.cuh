@@ -33,7 +33,8 @@ template <class Group, bool Final, class Rows> WARPENV_FN void publish_mask(Rows
   each_agents_branch<Group>(rows, [&](int r, int agent, auto branch) {
     for (int w = 0; w < branch.words(); ++w) {
       uint32_t& bits = draft(r, agent)[branch.word + w];
-      if constexpr (Group::mortal) bits = alive<Group>(tile, r, agent) ? bits : w == 0;  // a dead agent has choice 0 alone
+      const uint32_t of_the_dead = w == Group::dead_choice / 32 ? 1u << Group::dead_choice % 32 : 0;
+      if constexpr (Group::mortal) bits = alive<Group>(tile, r, agent) ? bits : of_the_dead;
       if constexpr (!Final) mask_of<Group, typename Group::Mask>(tile, r, agent)[branch.word + w] = bits;
     }
   });

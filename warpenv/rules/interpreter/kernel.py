@@ -259,7 +259,7 @@ class _Replica:
     def _publish_mask(self, group: GroupDescription, mask: np.ndarray, is_final: bool) -> None:
         is_dead = ~self.alive(group)
         for branch, own in enumerate(actions.by_branch(group, mask)):
-            own[is_dead] = np.arange(own.shape[1]) == 0
+            own[is_dead] = np.arange(own.shape[1]) == group.dead_choice
             if not is_final and not self.episode["Ended"] and not own.any(1).all():
                 raise error_of(
                     FaultKind.EMPTY_MASK, self.number, group.name, int(own.any(1).argmin()), branch

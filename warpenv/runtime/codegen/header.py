@@ -180,6 +180,7 @@ class _Plan:
             masked=group.masked,
             mortal=group.mortal,
             dead_earn=group.dead_earn,
+            dead_choice=group.dead_choice,
             shaped=group.shaped,
             branches=len(actions.branches),
             choices=actions.num_choices,

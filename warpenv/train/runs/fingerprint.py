@@ -36,6 +36,8 @@ class Fingerprint(BaseModel):
         for name, group in spec.groups.items():
             # Only the options that are on are named, so that a run from before they existed is unchanged.
             options = [option for option in ("dead_earn", "shaped") if getattr(group, option)]
+            if group.dead_choice:
+                options.append(f"dead_choice {group.dead_choice}")
             declared[name] = digest_of(f"{group.size} {group.masked} {group.mortal}", *options)
         declared |= {name: _field_digest(field) for name, field in fields.items()}
         return cls(
