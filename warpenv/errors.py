@@ -1,5 +1,6 @@
 """The errors that warpenv raises besides ValueError, which stands for bad input."""
 
+import importlib.util
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,12 @@ class OutOfMemoryError(DeviceError, MemoryError):
 
 class KernelError(WarpenvError, ValueError):
     """A running kernel met a bad action, an empty mask, an index out of range or a division by zero."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raise WarpenvError unless the `modules`, which that extra of warpenv brings, are installed."""
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise WarpenvError(f"{purpose} needs {' and '.join(missing)}: pip install 'warpenv[{extra}]'")
 
 
 def describe_invalid(error: "ValidationError", known: Iterable[str] = (), kind: str = "key") -> str:
