@@ -35,7 +35,7 @@ class AgentModels(Stacked):
 
     def _run(self, method: str, inputs: Inputs) -> Any:
         if not inputs.whole_replicas:
-            rows = torch.arange(len(inputs.agent), device=inputs.agent.device)
+            rows = torch.arange(inputs.agent.shape[0], device=inputs.agent.device)
             return _mapped(self.each(method, inputs, {}), lambda by_member: by_member[inputs.agent, rows])
         split = self.members.split
         given = {name: getattr(inputs, name) for name in PER_ROW}

@@ -128,7 +128,7 @@ class ActionDistribution:
     def __init__(
         self, outputs: Tensor, mask: Tensor | None, log_std: Tensor | None, actions: Actions
     ) -> None:
-        self.rows = len(outputs)
+        self.rows = outputs.shape[0]  # `len` would fix the number of rows in an exported policy
         self.choices, self.gaussian = None, None
         logits = outputs
         if log_std is not None:

@@ -53,7 +53,7 @@ class ActionValues(ActionDistribution):
     """
 
     def __init__(self, outputs: Tensor, mask: Tensor | None, branches: Sequence[int]) -> None:
-        self.rows, self.gaussian = len(outputs), None
+        self.rows, self.gaussian = outputs.shape[0], None
         self._values = _BranchValues(outputs, mask, branches)
         self._epsilon: Tensor | None = None
         self._choices: MaskedMultiCategorical | None = None
@@ -99,7 +99,7 @@ class SquashedGaussian(ActionDistribution):
 
     def __init__(self, outputs: Tensor, log_std: Tensor) -> None:
         mean, own_log_std = outputs.chunk(2, -1)
-        self.rows, self.choices = len(outputs), None
+        self.rows, self.choices = outputs.shape[0], None
         self.gaussian = mean, (log_std + own_log_std).clamp(*LOG_STD_RANGE)
 
     def draw(self, greedy: bool = False) -> Action:

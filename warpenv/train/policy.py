@@ -188,7 +188,7 @@ class PolicyNetwork(nn.Module):
             results = torch.compiler.disable(recur_step_by_step)(recur, inputs)
         else:
             results = recur_step_by_step(recur, inputs)
-        if results[-1].shape != (len(inputs.agent), self.memory_size):
+        if results[-1].shape != (inputs.agent.shape[0], self.memory_size):
             raise ValueError(
                 f"`recur` of the model of {self.name!r} must end with memory of shape (rows, "
                 f"{self.memory_size}); for {len(inputs.agent)} rows it gave {tuple(results[-1].shape)}"
@@ -220,7 +220,7 @@ class PolicyNetwork(nn.Module):
         )
 
     def _distribution(self, outputs: Tensor, mask: Tensor | None, inputs: Inputs) -> ActionDistribution:
-        rows, member = len(inputs.agent), self.member_of(inputs)
+        rows, member = inputs.agent.shape[0], self.member_of(inputs)
         log_std: Tensor | None = self.log_std
         if outputs.shape != (rows, self.outputs):
             raise ValueError(

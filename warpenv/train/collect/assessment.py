@@ -29,7 +29,23 @@ class Assessment(NamedTuple):
 def assessment_of(
     network: PolicyNetwork, action: Action, distribution: ActionDistribution, value: Tensor | None
 ) -> Assessment:
-    """The `Assessment` of rows that are whole replicas. The value of Q-values is the best of them."""
+    """The `Assessment` of rows that are whole replicas."""
+    member = network.members.of(torch.arange(distribution.rows, device=network.device))
+
+    def by_replica(rows: Any) -> Any:
+        return each_part(rows, lambda part: part.unflatten(0, (-1, network.agents)))
+
+    return Assessment(*map(by_replica, assessment_of_rows(network, action, distribution, value, member)))
+
+
+def assessment_of_rows(
+    network: PolicyNetwork,
+    action: Action,
+    distribution: ActionDistribution,
+    value: Tensor | None,
+    member: Tensor | None,
+) -> Assessment:
+    """An `Assessment` whose tensors are (rows, ...). The value of Q-values is the best of them."""
     probabilities = mean = std = q_values = None
     if distribution.choices is not None:
         probabilities = distribution.choices.probabilities()
@@ -37,15 +53,9 @@ def assessment_of(
         mean = torch.addcmul(network.centre, distribution.draw(greedy=True)["continuous"], network.half_width)
         std = (distribution.gaussian[1].exp() * network.half_width).expand_as(mean)
     if isinstance(distribution, ActionValues):
-        member = network.members.of(torch.arange(distribution.rows, device=network.device))
         value = network.value_moments.restore(distribution.best_value(), member)
         q_values = network.value_moments.restore(distribution.q_values().T, member).T
-
-    def by_replica(rows: Any) -> Any:
-        return each_part(rows, lambda part: part.unflatten(0, (-1, network.agents)))
-
-    figures = map(by_replica, (probabilities, mean, std, value, q_values))
-    return Assessment(network.for_simulator(by_replica(action)), *figures)
+    return Assessment(network.for_simulator(action), probabilities, mean, std, value, q_values)
 
 
 def seen_by_the_living(step: Step, name: str) -> Any:
