@@ -12,7 +12,7 @@ def flat(tree, prefix=""):
     return {
         path: leaf
         for key, child in entries.items()
-        if key != "_binding"
+        if key not in ("origin", "_binding")
         for path, leaf in flat(child, f"{prefix}.{key}".lstrip(".")).items()
     }
 

@@ -150,7 +150,7 @@ class HostTransfer(Transfer):
         if keep_step:  # a Step needs every output, so the others follow those that are shown
             shown = [*shown, *(Shown(leaf, *outputs.spec_of(leaf)) for leaf in others)]
             leaves, others = leaves + others, []
-            self._build_step = builder(outputs.tree)
+            self._build_step, self._origin = builder(outputs.tree), outputs.origin
             self._step_parts = [(leaves.index(leaf), *outputs.spec_of(leaf)) for leaf in outputs.leaves]
         super().__init__(sim, shown, action_shapes, numpy=True, keep_step=False)
         self._keep_arrays = keep_step
@@ -173,7 +173,7 @@ class HostTransfer(Transfer):
                 torch.from_numpy(np.ndarray(shape, dtype, buffer=arrays[place]))
                 for place, shape, dtype in self._step_parts
             ]
-            self._last_step = Step(**self._build_step(tensors))
+            self._last_step = Step(**self._build_step(tensors), origin=self._origin)
         return self._last_step
 
     def reset(self, seed: Any, mask: Any) -> list[Any]:

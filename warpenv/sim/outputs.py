@@ -18,7 +18,7 @@ from torch import Tensor
 from warpenv.runtime import memory, moves, private
 from warpenv.runtime.engine import Engine
 from warpenv.runtime.plan.layout import Leaf, nbytes
-from warpenv.sim.step import BoundDict, RolloutStorage, Step
+from warpenv.sim.step import BoundDict, RolloutStorage, Step, new_origin
 from warpenv.sim.trees import builder, nest
 
 
@@ -26,7 +26,7 @@ from warpenv.sim.trees import builder, nest
 class _Binding:
     """A Step's tensors, in the order of the leaves, and where they were when last seen."""
 
-    owner: object
+    origin: int
     tensors: Sequence[Tensor]
     addresses: list[int]
     packed: bytes  # the addresses as the kernel's argument
@@ -46,7 +46,7 @@ class Outputs:
         self._watch = partial(moves.watch, may_compile=engine.is_compiled)
         if engine.is_compiled:
             moves.compiled_loop()  # now, so that no step waits for a compiler
-        self._token = object()  # marks this simulator's Steps, without keeping it alive
+        self.origin = new_origin(self)
         # Without same-step reset the last observation is the final one, and one tensor serves as both.
         paths = [leaf.path for leaf in engine.layout.outputs]
         owners = [path if keep_final else (path[0].removeprefix("final_"), *path[1:]) for path in paths]
@@ -75,7 +75,7 @@ class Outputs:
             bundle.packed = bundle.packed or self.pack(bundle.addresses)
             arrays = list(map(np.ndarray.view, bundle.arrays))
             tensors = list(map(torch.from_numpy, arrays))
-            binding = _Binding(self._token, tensors, bundle.addresses, bundle.packed, arrays)
+            binding = _Binding(self.origin, tensors, bundle.addresses, bundle.packed, arrays)
         else:
             binding = self._bind([self._new_empty(shape, dtype=dtype) for shape, dtype in self._tensor_specs])
         self._engine.run(binding.packed, call)
@@ -84,6 +84,8 @@ class Outputs:
     def write_over(self, out: Step, call: bytes) -> None:
         """Run the kernel into `out`."""
         binding = self.binding_of(out)
+        if out.origin is not self.origin:
+            vars(out)["origin"] = self.origin
         # Autograd cannot see a kernel's writes. This makes it refuse a gradient through a stale observation.
         private.increment_version(binding.tensors)
         self._engine.run(binding.packed, call)
@@ -93,7 +95,7 @@ class Outputs:
     def binding_of(self, out: Step) -> _Binding:
         """Where `out`'s tensors are now. Raises ValueError unless the kernel can write them."""
         binding: _Binding | None = getattr(out, "_binding", None)
-        if binding is None or binding.owner is not self._token:
+        if binding is None or binding.origin != self.origin:
             return self._bind(self._checked(out))  # the caller put it together, or another simulator made it
         if binding.has_moved is None:
             binding.has_moved = self._watch(binding.tensors, binding.addresses)
@@ -121,11 +123,11 @@ class Outputs:
 
     def _bind(self, tensors: Sequence[Tensor], host_arrays: Sequence[np.ndarray] = ()) -> _Binding:
         addresses = list(map(Tensor.data_ptr, tensors))
-        return _Binding(self._token, tensors, addresses, self.pack(addresses), host_arrays)
+        return _Binding(self.origin, tensors, addresses, self.pack(addresses), host_arrays)
 
     def _step(self, binding: _Binding) -> Step:
         step = object.__new__(Step)  # a frozen dataclass's own constructor costs as much as a small step
-        vars(step).update(self._build(binding.tensors), _binding=binding)
+        vars(step).update(self._build(binding.tensors), origin=self.origin, _binding=binding)
         return step
 
     @staticmethod

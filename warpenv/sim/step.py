@@ -1,10 +1,26 @@
 """What a simulator returns."""
 
+import uuid
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn
 
 from torch import Tensor
+
+_GONE_ORIGINS: set[int] = set()
+
+
+def new_origin(maker: object) -> int:
+    """A number that marks the Steps of `maker`, and those of nothing else in any process."""
+    origin = uuid.uuid4().int
+    weakref.finalize(maker, _GONE_ORIGINS.add, origin)
+    return origin
+
+
+def is_gone(origin: int | None) -> bool:
+    """Whether no more Steps can come from there, since that simulator was closed or freed."""
+    return origin in _GONE_ORIGINS
 
 
 class BoundDict(dict[str, Any]):
@@ -50,13 +66,16 @@ class Step(_Tensors):
     `obs`, `action_mask`, `alive` and `global_state` describe the state to act in. `reward`, `shaped_reward`,
     `terminated`, `truncated`, `agent_terminated`, `illegal` and `episode` describe the step just taken.
     `final_obs`, `final_action_mask` and `final_global_state` are an episode's last, in rows where one ended.
+
+    `origin` tells the Steps of one simulator from another's, and copies keep it.
     """
 
+    origin: int | None = field(default=None, repr=False)
     _binding: Any = field(default=None, init=False, repr=False)  # set by the simulator that made it
 
     def __reduce__(self) -> tuple[type, tuple]:
         tensors = tuple(getattr(self, each.name) for each in fields(_Tensors))
-        return Step, tensors  # a copy has other addresses, so it gets no binding
+        return Step, (*tensors, self.origin)  # a copy has other addresses, so it gets no binding
 
 
 @dataclass(frozen=True, eq=False)

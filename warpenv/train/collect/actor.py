@@ -1,13 +1,14 @@
 """The one place that acts: for training, evaluation and self-play."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from warpenv.policies import GroupActions
-from warpenv.sim.step import RolloutStorage, Step
+from warpenv.sim.step import RolloutStorage, Step, is_gone
 from warpenv.train.collect.assessment import Assessment, Critic, assessment_of, seen_by_the_living
 from warpenv.train.collect.rows import as_rows, each_part, take
 from warpenv.train.distributions import Action, ActionDistribution
@@ -137,13 +138,13 @@ class Actor:
 class Policy(PolicyNetwork):
     """One group's policy: its network, and an actor of its own to play with."""
 
-    _followers: tuple[Actor, Critic] | None = None
+    _followers: Mapping[int | None, tuple[Actor, Critic]] = MappingProxyType({})  # by a Step's origin
 
     def play(self, step: Step, greedy: bool = False) -> GroupActions:
         """This group's actions for `Simulator.step`, (envs, agents, ...): sampled, or the likeliest.
 
-        Masks hold either way. A policy that has memory follows one batch of replicas at a time, and must be
-        shown each of its steps once.
+        Masks hold either way. A policy that has memory keeps one for each simulator that it plays, and must
+        be shown each of their steps once.
         """
         actor, critic = self._following(step)
         critic.skip()
@@ -171,10 +172,11 @@ class Policy(PolicyNetwork):
 
     def _following(self, step: Step) -> tuple[Actor, Critic]:
         """The actor and critic that hold the memory of the batch which `step` is from."""
-        num_envs, kept = len(step.terminated), self._followers
+        num_envs, kept = len(step.terminated), self._followers.get(step.origin)
         if kept is not None and kept[0].num_envs == num_envs and kept[0].agent.device == self.device:
             return kept
         followers = Actor(self, num_envs), Critic(self, num_envs)
         if self.memory_size:
-            self._followers = followers
+            others = {origin: each for origin, each in self._followers.items() if not is_gone(origin)}
+            self._followers = others | {step.origin: followers}
         return followers
