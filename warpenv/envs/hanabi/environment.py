@@ -1,0 +1,211 @@
+"""Hanabi (Bard et al., 2020), as JaxMARL 0.2.0 plays it.
+
+A card is the number colour × ranks + rank, both from 0. A set of cards is an int with a bit for each.
+A hint is a colour, or the number of colours + a rank.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from warpenv import Compiled, Environment, Group, Spec, State
+from warpenv.envs.hanabi.render import draw
+from warpenv.envs.hanabi.tables import DISCARD, NO_CARD, PASS, PLAY, Tables, observation, tabulate
+from warpenv.schema import Discrete
+
+Count = Annotated[int, Field(ge=1, le=30)]
+
+
+class Hanabi(Environment):
+    """The group `players` takes turns to build fireworks from cards that only the others can see."""
+
+    render_fps: ClassVar[int] = 2
+
+    num_players: Compiled[Annotated[int, Field(ge=2, le=5)]] = 2
+    card_knowledge: Literal["probabilities", "possibilities"] = "probabilities"
+    hand_size: Compiled[Count | None] = None
+    num_colors: Compiled[Annotated[int, Field(ge=1, le=6)]] = 5
+    num_cards_of_rank: Annotated[tuple[Count, ...], Field(min_length=1, max_length=5)] = (3, 2, 2, 2, 1)
+    max_info_tokens: Compiled[Count] = 8
+    max_life_tokens: Compiled[Count] = 3
+    misplay_penalty: NonNegativeFloat = 0.5  # shaped
+
+    @cached_property
+    def tables(self) -> Tables:
+        """The deck, the hints and the moves that follow from the settings."""
+        hand_size = self.hand_size or (5 if self.num_players < 4 else 4)
+        return tabulate(self.num_players, hand_size, self.num_colors, self.num_cards_of_rank)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        hand_size, deck_size = self.tables.hand_size, len(self.tables.deck)
+        if self.num_players * hand_size >= deck_size:
+            raise ValueError(
+                f"{self.num_players} hands of {hand_size} leave none of {deck_size} cards to draw"
+            )
+        return self
+
+    def declare(self) -> Spec:
+        tables = self.tables
+        sees = observation(tables, self.card_knowledge, self.max_info_tokens, self.max_life_tokens)
+        moves = Discrete(len(tables.move_kind))
+        return Spec(
+            groups={"players": Group(self.num_players, sees, moves, masked=True, bounds=(0, 1), shaped=True)},
+            fields={
+                "deck": State(np.int8, len(tables.deck)),  # in the order of the draws
+                # For each slot of each hand: its card, the cards that it may be, and the set of its hints.
+                **{name: State(int, "players", tables.hand_size) for name in ("hands", "possible", "told")},
+                "fireworks": State(int, self.num_colors),  # heights
+                "discarded": State(int, len(tables.copies)),  # copies of each card
+                **{
+                    name: State(int)
+                    for name in ("mover", "drawn", "turns_left", "info_tokens", "life_tokens")
+                },
+                **{name: State(int) for name in ("last_move", "last_card")},
+                **{name: State(bool) for name in ("last_scored", "last_gave_token")},
+            },
+            metrics=["fireworks", "misplays"],
+            world_reward="mean",
+        )
+
+    def reset(self) -> None:
+        tables = self.tables
+        self.deck = self.random.permutation(tables.deck)
+        self.drawn = self.hands.size
+        self.hands = self.deck[: self.hands.size].reshape(self.hands.shape)
+        self.possible[:] = tables.all_cards
+        self.told[:] = self.fireworks[:] = self.discarded[:] = 0
+        self.info_tokens, self.life_tokens = self.max_info_tokens, self.max_life_tokens
+        self.mover = 0
+        self.turns_left = self.num_players + 1  # counted from the turn of the last draw
+        self.last_move, self.last_card = len(tables.move_kind) - 1, NO_CARD
+        self.last_scored = self.last_gave_token = False
+
+    def step(self) -> bool:
+        tables, mover = self.tables, self.mover
+        move = self.players[mover].action
+        kind = tables.move_kind[move]
+        self.last_move, self.last_card = move, NO_CARD
+        self.last_scored = self.last_gave_token = False
+        if kind in (PLAY, DISCARD):
+            self.last_card = self._take_and_draw(mover, tables.move_slot[move])
+            if kind == PLAY:
+                self._play(self.last_card)
+            else:
+                self.discarded[self.last_card] += 1
+                self.info_tokens += 1
+        else:
+            self._hint((mover + tables.move_offset[move]) % self.num_players, tables.move_hint[move])
+
+        self.mover = (mover + 1) % self.num_players
+        if self.drawn == len(self.deck):
+            self.turns_left -= 1
+        return self.life_tokens == 0 or self.turns_left == 0 or self.fireworks.sum() == len(tables.copies)
+
+    def _take_and_draw(self, player: int, slot: int) -> int:
+        """Take a card out of a hand, which closes up. The new card, if there is one, goes last."""
+        card = self.hands[player, slot]
+        new_card, possible = NO_CARD, 0
+        if self.drawn < len(self.deck):
+            new_card, possible = self.deck[self.drawn], self.tables.all_cards
+            self.drawn += 1
+        for field, last in ((self.hands, new_card), (self.possible, possible), (self.told, 0)):
+            for later in range(slot + 1, self.tables.hand_size):
+                field[player, later - 1] = field[player, later]
+            field[player, -1] = last
+        return card
+
+    def _play(self, card: int) -> None:
+        """A card scores if it is the next of its firework. Otherwise it is discarded, and costs a life."""
+        colour, rank = divmod(card, self.tables.num_ranks)
+        if rank == self.fireworks[colour]:
+            self.fireworks[colour] += 1
+            self.last_scored = True
+            self.players.reward = 1
+            self.metrics.fireworks += 1
+            if rank == self.tables.num_ranks - 1 and self.info_tokens < self.max_info_tokens:
+                self.info_tokens += 1
+                self.last_gave_token = True
+        else:
+            self.discarded[card] += 1
+            self.life_tokens -= 1
+            self.metrics.misplays += 1
+            forfeit = self.fireworks.sum() if self.life_tokens == 0 else 0
+            self.players.reward = -forfeit
+            self.players.shaped_reward = forfeit - self.misplay_penalty
+
+    def _hint(self, player: int, hint: int) -> None:
+        """The player learns which of its cards are of this colour or rank, and so which are not."""
+        named = self.tables.cards_of_hint[hint]
+        touched = _has(named, self.hands[player])
+        self.possible[player] &= np.where(touched, named, ~named)
+        self.told[player] |= touched << hint
+        self.info_tokens -= 1
+
+    def observe(self) -> None:
+        tables, obs = self.tables, self.players.obs
+        cards, seats = np.arange(len(tables.copies)), tables.seats
+        obs.hands = self.hands[seats[:, 1:], :, None] == cards
+        obs.short_hands = self.hands[seats, -1] == NO_CARD
+        obs.deck = np.arange(len(self.deck) - self.hands.size) < len(self.deck) - self.drawn
+        obs.fireworks = self.fireworks[:, None] == np.arange(1, tables.num_ranks + 1)
+        obs.info_tokens = np.arange(self.max_info_tokens) < self.info_tokens
+        obs.life_tokens = np.arange(self.max_life_tokens) < self.life_tokens
+        obs.discards = self.discarded[tables.deck] > tables.copy_number
+        obs.knowledge.cards = self._card_knowledge()[seats]
+        obs.knowledge.told = _has(self.told[seats, :, None], np.arange(len(tables.cards_of_hint)))
+        if tables.move_kind[self.last_move] != PASS:
+            for player in self.players:
+                self._show_last_move(player.index, player.obs.last_move)
+        self.players.mask = tables.move_kind == PASS
+        for move in range(len(tables.move_kind)):
+            self.players[self.mover].mask[move] = self._is_legal(move)
+
+    def _card_knowledge(self) -> np.ndarray:
+        """(players, hand size, cards): what the hints say of each card in each hand."""
+        tables = self.tables
+        possible = _has(self.possible[..., None], np.arange(len(tables.copies)))
+        if self.card_knowledge == "possibilities":
+            return possible
+        played = (np.arange(tables.num_ranks) < self.fireworks[:, None]).ravel()
+        weights = possible * (tables.copies - self.discarded - played)
+        return weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1)
+
+    def _show_last_move(self, observer: int, shown: Any) -> None:
+        tables, move = self.tables, self.last_move
+        offset, hint = tables.move_offset[move], tables.move_hint[move]
+        player = (self.mover - 1) % self.num_players
+        shown.player[(player - observer) % self.num_players] = True
+        shown.kind[tables.move_kind[move]] = True
+        if tables.move_kind[move] in (PLAY, DISCARD):
+            shown.slot[tables.move_slot[move]] = shown.card[self.last_card] = True
+            shown.scored, shown.gave_token = self.last_scored, self.last_gave_token
+        else:
+            shown.target[(player + offset - observer) % self.num_players] = shown.hint[hint] = True
+            shown.touched = _has(tables.cards_of_hint[hint], self.hands[(player + offset) % self.num_players])
+
+    def _is_legal(self, move: int) -> bool:
+        tables = self.tables
+        kind, hand = (
+            tables.move_kind[move],
+            self.hands[(self.mover + tables.move_offset[move]) % self.num_players],
+        )
+        if kind in (PLAY, DISCARD):
+            has_card = hand[tables.move_slot[move]] != NO_CARD
+            return has_card and (kind == PLAY or self.info_tokens < self.max_info_tokens)
+        return (
+            kind != PASS
+            and self.info_tokens > 0
+            and _has(tables.cards_of_hint[tables.move_hint[move]], hand).any()
+        )
+
+    def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
+        return draw(data, self.tables, self.max_info_tokens, self.max_life_tokens)
+
+
+def _has(members: np.ndarray | int, item: np.ndarray) -> np.ndarray:
+    """1 where the set `members` has the bit of `item`, and otherwise 0."""
+    return (members >> item) & 1
