@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+OPTIONAL = "pettingzoo|stable_baselines3|sb3_contrib|torchrl|tensordict|onnxruntime"
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -29,10 +30,8 @@ def quick_or_slow(page):
 def test_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    if missing := re.search(
-        r"No module named '(pettingzoo|stable_baselines3|sb3_contrib|torchrl|tensordict)'", done.stderr
-    ):
-        pytest.skip(f"needs {missing[1]}")
+    if missing := re.search(rf"No module named '({OPTIONAL})'|needs (\w+).*: pip install", done.stderr):
+        pytest.skip(f"needs {missing[1] or missing[2]}")
     assert done.returncode == 0, done.stderr
 
 
