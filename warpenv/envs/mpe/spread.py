@@ -7,10 +7,10 @@ from pydantic import PositiveFloat
 
 from warpenv import Scratch, Size, Spec
 from warpenv.envs.canvas import BLUE, GREY
-from warpenv.envs.mpe.particles import FIELDS, Particles, Share, draw_bodies, pairs
+from warpenv.envs.mpe.particles import FIELDS, Share, SolidParticles, draw_bodies, pairs
 
 
-class MpeSpread(Particles):
+class MpeSpread(SolidParticles):
     """The group `agents` shares a reward for being near every landmark."""
 
     num_agents: Size = 3  # and as many landmarks

@@ -7,10 +7,10 @@ from pydantic import Field, PositiveFloat
 
 from warpenv import Compiled, Scratch, Size, Spec
 from warpenv.envs.canvas import GREEN, GREY, ORANGE
-from warpenv.envs.mpe.particles import FIELDS, Particles, draw_bodies, pairs
+from warpenv.envs.mpe.particles import FIELDS, SolidParticles, draw_bodies, pairs
 
 
-class MpeTag(Particles):
+class MpeTag(SolidParticles):
     """The group `adversaries` is rewarded for touching the group `agents`."""
 
     num_adversaries: Size = 3
