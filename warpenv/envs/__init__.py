@@ -21,6 +21,12 @@ BUILT_IN |= {
     "hanabi": BuiltIn("warpenv.envs.hanabi.environment:Hanabi", "warpenv/Hanabi-v0"),
     "mpe_spread": BuiltIn("warpenv.envs.mpe.spread:MpeSpread", "warpenv/MpeSpread-v0", 25),
     "mpe_tag": BuiltIn("warpenv.envs.mpe.tag:MpeTag", "warpenv/MpeTag-v0", 25),
+    "mpe_speaker_listener": BuiltIn(
+        "warpenv.envs.mpe.talking:MpeSpeakerListener", "warpenv/MpeSpeakerListener-v0", 25
+    ),
+    "mpe_reference": BuiltIn("warpenv.envs.mpe.talking:MpeReference", "warpenv/MpeReference-v0", 25),
+    "overcooked": BuiltIn("warpenv.envs.overcooked.v1:Overcooked", "warpenv/Overcooked-v0"),
+    "overcooked_v2": BuiltIn("warpenv.envs.overcooked.v2:OvercookedV2", "warpenv/OvercookedV2-v0"),
     "paint": BuiltIn("warpenv.envs.paint.environment:Paint", "warpenv/Paint-v0"),
     "tag_continuous": BuiltIn("warpenv.envs.tag.continuous:TagContinuous", "warpenv/TagContinuous-v0"),
     "tag_gridworld": BuiltIn("warpenv.envs.tag.gridworld:TagGridWorld", "warpenv/TagGridWorld-v0"),

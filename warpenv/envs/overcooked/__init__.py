@@ -1,0 +1,1 @@
+"""Overcooked (Carroll et al., 2019) and OvercookedV2, as JaxMARL 0.2.0 plays them."""

@@ -1,0 +1,187 @@
+"""The rules that both versions of Overcooked share: walking, counters, piles, pots and serving."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import PositiveInt, field_validator
+
+from warpenv import Compiled, Environment, Group, Spec, State
+from warpenv.envs.overcooked.drawings import Cell, FloorPlan, read_drawing, read_file
+from warpenv.envs.overcooked.render import draw_kitchen
+from warpenv.envs.overcooked.things import (
+    COLUMN_STEP,
+    COOKED,
+    COOKING_TIME,
+    COUNTER,
+    DISH,
+    FIRST_PILE,
+    FLOOR,
+    NOTHING,
+    PLATE,
+    PLATE_PILE,
+    POT,
+    POT_SIZE,
+    ROW_STEP,
+    SERVING,
+    UP,
+    count_in,
+    ingredient,
+)
+from warpenv.schema import Discrete, Grid
+
+STAY, INTERACT = 4, 5  # the choices before these are moves
+DELIVERY_REWARD = 20
+INGREDIENT_BONUS, PLATE_BONUS, SOUP_BONUS = 3, 3, 5  # shaped rewards
+
+
+class Kitchen(Environment):
+    """The base of both versions. Each has a `recipe`, and its own start and observation."""
+
+    render_fps: ClassVar[int] = 8
+    layouts: ClassVar[Mapping[str, str]]  # drawings by name
+    chefs_reversed_in: ClassVar[tuple[str, ...]]  # the layouts whose chefs are not in reading order
+    symbols: ClassVar[Mapping[str, int]]
+    moves: ClassVar[tuple[int, ...]]  # the direction of each of the first four choices
+    counts_new_plates: ClassVar[bool]  # whether the plate bonus sees what earlier chefs did in this step
+
+    layout: str | Path = "cramped_room"
+    episode_length: PositiveInt = 400
+    random_reset: Compiled[bool] = False
+
+    @field_validator("layout")
+    @classmethod
+    def _find_layout(cls, layout: str | Path) -> str | Path:
+        if isinstance(layout, str) and (layout in cls.layouts or len(layout.splitlines()) > 1):
+            return layout
+        if not Path(layout).expanduser().is_file():
+            raise ValueError(
+                f"{str(layout)!r} is no layout, no file and no drawing of several lines; "
+                f"the layouts are {', '.join(cls.layouts)}"
+            )
+        return Path(layout)
+
+    @cached_property
+    def plan(self) -> FloorPlan:
+        """The layout's stations, and where its chefs start."""
+        if isinstance(self.layout, Path):
+            return read_file(self.layout, self.symbols)
+        plan = read_drawing(self.layouts.get(self.layout, self.layout), self.symbols)
+        return plan._replace(starts=plan.starts[::-1]) if self.layout in self.chefs_reversed_in else plan
+
+    @cached_property
+    def pots(self) -> tuple[Cell, ...]:
+        """The row and the column of each pot."""
+        return self.plan.cells_of(POT)
+
+    @cached_property
+    def num_ingredients(self) -> int:
+        """The kinds of ingredient, up to the highest that has a pile."""
+        return int(self.plan.stations.max()) - FIRST_PILE + 1
+
+    def _spec(self, sees: Grid, fields: Mapping[str, State], metrics: list[str]) -> Spec:
+        return Spec(
+            groups={"chefs": Group(len(self.plan.starts), sees, Discrete(6), shaped=True)},
+            fields={
+                **{name: State(int, "chefs") for name in ("row", "column", "direction", "held")},
+                "item": State(int, *self.plan.stations.shape),  # on a counter or in a pot
+                "timer": State(int, *self.plan.stations.shape),  # the steps left of a pot or a button
+                **fields,
+            },
+            metrics=["deliveries", *metrics],
+            world_reward="mean",  # the chefs share one reward
+        )
+
+    def reset(self) -> None:
+        self.row, self.column = np.transpose(self.plan.starts)
+        self.direction[:] = UP
+        self.held[:] = self.item[:] = NOTHING
+        self.timer[:] = 0
+
+    def step(self) -> bool:
+        self._walk()
+        held_before = self.held.copy()
+        for chef in self.chefs:
+            if chef.action == INTERACT:
+                self._interact(chef, self.held if self.counts_new_plates else held_before)
+        self._cook()
+        return self.t >= self.episode_length
+
+    def _cell_ahead(self, chef: int) -> Cell:
+        direction = self.direction[chef]
+        return self.row[chef] + ROW_STEP[direction], self.column[chef] + COLUMN_STEP[direction]
+
+    def _walk(self) -> None:
+        """A move always turns the chef. Chefs who want one cell, or each other's, stay where they are."""
+        count, columns = len(self.chefs), self.plan.stations.shape[1]
+        here = self.row * columns + self.column
+        wanted = here.copy()
+        for chef in self.chefs:
+            if chef.action < STAY:
+                self.direction[chef.index] = self.moves[chef.action]
+                row, column = self._cell_ahead(chef.index)
+                if self.plan.stations[row, column] == FLOOR:
+                    wanted[chef.index] = row * columns + column
+        for _ in range(count - 1):  # one who is stopped then stops one who follows
+            follows = wanted[:, None] == here
+            clashes = (wanted[:, None] == wanted) | (follows & follows.T)
+            wanted = np.where(clashes.sum(axis=1) > 1, here, wanted)  # each clashes with itself
+        self.row, self.column = divmod(wanted, columns)
+
+    def _interact(self, chef: Any, hands: np.ndarray) -> None:
+        """`hands` is what every chef holds, as far as the plate bonus is concerned."""
+        i, cell = chef.index, self._cell_ahead(chef.index)
+        station, held = self.plan.stations[cell], self.held[i]
+        if station == COUNTER:
+            if held == NOTHING or self.item[cell] == NOTHING:
+                self.held[i], self.item[cell] = self.item[cell], held
+        elif station == POT:
+            self._use_pot(chef, cell)
+        elif station == SERVING and held & COOKED:
+            self._serve(held)
+            self.held[i] = NOTHING
+        elif station == PLATE_PILE and held == NOTHING:
+            chef.shaped_reward = PLATE_BONUS * self._plate_is_needed(hands)
+            self.held[i] = PLATE
+        elif station >= FIRST_PILE and held == NOTHING:
+            self.held[i] = ingredient(station - FIRST_PILE)
+
+    def _plate_is_needed(self, hands: np.ndarray) -> bool:
+        pots_in_use = sum(int(self.item[pot] != NOTHING) for pot in self.pots)
+        return (hands == PLATE).sum() < pots_in_use and not (self.item == PLATE).any()
+
+    def _use_pot(self, chef: Any, pot: Cell) -> None:
+        held, soup = self.held[chef.index], self.item[pot]
+        if soup & COOKED:
+            if held == PLATE:
+                chef.shaped_reward = SOUP_BONUS * (soup == self.recipe + COOKED)
+                self.held[chef.index], self.item[pot] = soup + PLATE, NOTHING
+        elif self.timer[pot] == 0:
+            if held != NOTHING and not held & PLATE and not self._is_full(soup):
+                count_bits = POT_SIZE * held
+                chef.shaped_reward = INGREDIENT_BONUS * ((soup & count_bits) < (self.recipe & count_bits))
+                self.held[chef.index], self.item[pot] = NOTHING, soup + held
+            self._light(chef, pot, held)
+
+    def _is_full(self, soup: int) -> bool:
+        return sum(count_in(soup, kind) for kind in range(self.num_ingredients)) == POT_SIZE
+
+    def _light(self, chef: Any, pot: Cell, brought: int) -> None:
+        """Start an idle pot, if it should, after `chef` came to it holding `brought`."""
+        if self._is_full(self.item[pot]):
+            self.timer[pot] = COOKING_TIME
+
+    def _serve(self, dish: int) -> None:
+        if dish == self.recipe + DISH:
+            self.chefs.reward += DELIVERY_REWARD
+            self.metrics.deliveries += 1
+
+    def _cook(self) -> None:
+        for pot in self.pots:
+            self.item[pot] |= COOKED * (self.timer[pot] == 1)
+            self.timer[pot] = max(self.timer[pot] - 1, 0)
+
+    def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
+        return draw_kitchen(self.plan.stations, data)
