@@ -1,0 +1,16 @@
+env: smax
+num_envs: 256
+settings:
+  map: 2s3z
+train:
+  total_steps: 3_000_000
+  rollout_length: 16
+  hidden: [64, 64]
+  activation: relu
+  shared_trunk: true
+  epochs: 2
+  minibatches: 4
+  gamma: 0.99
+  gae_lambda: 0.9
+  learning_rate: [3e-3, 0]
+  entropy_weight: [0.01, 0]

@@ -1,0 +1,1 @@
+"""SMAX: battles between two small armies, after the StarCraft Multi-Agent Challenge."""
