@@ -1,4 +1,4 @@
-"""A batch of JaxMARL's battles, as arrays under the names of our fields. It takes releases 0.1.0 and 0.2.0."""
+"""A batch of battles in JaxMARL 0.1.0 or 0.2.0, as arrays under the names of our fields."""
 
 from importlib.metadata import version
 
@@ -53,7 +53,9 @@ class Battles:
             return fields | {"enemies.alive": units.unit_alive[:, allies:]}
         # The reference fixes a goal in the first step, from where the unit then is.
         is_fresh = fields["t"][:, None, None] == 0
-        goal = np.where(is_fresh, 32 - units.unit_positions[:, allies:], state.enemy_policy_state.default_target)
+        goal = np.where(
+            is_fresh, 32 - units.unit_positions[:, allies:], state.enemy_policy_state.default_target
+        )
         return fields | {"goal_x": goal[..., 0], "goal_y": goal[..., 1]}
 
     def _keys(self):
@@ -71,7 +73,9 @@ class Battles:
         }
 
     def _step_one(self, key, state, actions):
-        by_agent = {name: actions[group][i] for group, names in self.names.items() for i, name in enumerate(names)}
+        by_agent = {
+            name: actions[group][i] for group, names in self.names.items() for i, name in enumerate(names)
+        }
         _, following, reward, done, _ = self.env.step_env(key, state, by_agent)
         substeps = self.env.step_env(key, state, by_agent, True)
         outcome = {"reward": self._by_group(reward), "terminated": done["__all__"], "substeps": substeps}

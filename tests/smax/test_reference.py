@@ -38,7 +38,10 @@ class Rigged(Smax):
 
     def declare(self):
         spec = super().declare()
-        given = {"jitter": Parameter(float, self.armies.num_units), "chase": Parameter(float, self.armies.num_enemies)}
+        given = {
+            "jitter": Parameter(float, self.armies.num_units),
+            "chase": Parameter(float, self.armies.num_enemies),
+        }
         return replace(spec, fields={**spec.fields, **given})
 
     def _reload_jitter(self):
@@ -76,7 +79,9 @@ def roughen(battles, starts, rng):
     units.unit_health[rough] = rng.integers(1, 14, (count, size))
     battles.fields(starts)["t"][rough] = rng.integers(94, 101, count)
     if not battles.two_sided:
-        starts.enemy_policy_state.default_target[rough] = rng.uniform(1, 31, (count, battles.env.num_enemies, 2))
+        starts.enemy_policy_state.default_target[rough] = rng.uniform(
+            1, 31, (count, battles.env.num_enemies, 2)
+        )
     return starts
 
 
@@ -85,7 +90,7 @@ def distances(x, y):
 
 
 def is_at_a_threshold(x, y, kind):
-    """By battle, whether any distance is within rounding of a range or a sight. `x` is (battles, ..., units)."""
+    """By battle, whether a distance is within rounding of a range or sight. `x` is (battles, …, units)."""
     kind = kind.reshape(len(x), *[1] * (x.ndim - 2), -1, 1)
     gap = np.minimum(*(abs(distances(x, y) - limit[kind]) for limit in (kinds.RANGE, kinds.SIGHT)))
     return (gap < ROUNDING).reshape(len(x), -1).any(1)
@@ -152,11 +157,16 @@ class Comparison:
         fired = np.diff(cooldowns, axis=1) > 0  # (battles, substeps, units)
         assert fired.sum(1).max() <= 1, "one jitter a step must be enough"
         put(self.sim, jitter=(outcome["jitter"] * fired).sum(1), chase=outcome["chase"])
-        step = self.sim.step({group: torch.as_tensor(each).to(self.sim.device) for group, each in actions.items()})
+        step = self.sim.step(
+            {group: torch.as_tensor(each).to(self.sim.device) for group, each in actions.items()}
+        )
 
         wrong = differing(state(self.sim), after) | differing(step.reward, outcome["reward"])
         wrong |= differing(step.terminated, outcome["terminated"]) | step.truncated.cpu().numpy()
-        x, y = (np.concatenate([before[name][:, None], substeps.unit_positions[..., k]], 1) for k, name in enumerate("xy"))
+        x, y = (
+            np.concatenate([before[name][:, None], substeps.unit_positions[..., k]], 1)
+            for k, name in enumerate("xy")
+        )
         doubtful = is_at_a_threshold(x, y, before["kind"])
         if not self.battles.two_sided:
             doubtful |= script_has_a_tie(before, allies)
@@ -179,7 +189,9 @@ class Comparison:
         allies_live, enemies_live = alive[:, :allies].any(1), alive[:, allies:].any(1)
         at_wall = (np.minimum(after["x"], after["y"]) <= 0) | (np.maximum(after["x"], after["y"]) >= 32)
         stands = was_alive & (after["action"] >= STOP)
-        apart = np.where(was_alive[:, None], distances(before["x"], before["y"]), 99)[:, allies:, :allies][..., ::-1]
+        apart = np.where(was_alive[:, None], distances(before["x"], before["y"]), 99)[:, allies:, :allies][
+            ..., ::-1
+        ]
         sees = (apart < kinds.SIGHT[before["kind"][:, allies:, None]]).sum(-1)
         order, last_order = after["action"][:, allies:], before["action"][:, allies:]
         walks = was_alive[:, allies:] & (order < STOP)
@@ -255,11 +267,22 @@ def test_starts_have_the_same_distribution(reference, device, map):
         apart, from_centre = distances(x, y), np.hypot(x - 16, y - 16)
         nearest = np.sort(apart)[:, [0, -1], 1]
         pairs = apart[:, 0, 1], apart[:, 0, 5], apart[:, 0, 6], apart[:, 8, 9]
-        return x[:, 0], y[:, 0], x[:, -1], y[:, -1], *pairs, *nearest.T, from_centre.max(1), fields["goal_x"][:, 0]
+        return (
+            x[:, 0],
+            y[:, 0],
+            x[:, -1],
+            y[:, -1],
+            *pairs,
+            *nearest.T,
+            from_centre.max(1),
+            fields["goal_x"][:, 0],
+        )
 
     for own, other in zip(measures(ours), measures(theirs), strict=True):
         assert ks_2samp(own, other).pvalue > 1e-4
-    assert_same_distribution(*(list(zip(*each["kind"][:, [0, 1, 5]].T, strict=True)) for each in (ours, theirs)))
+    assert_same_distribution(
+        *(list(zip(*each["kind"][:, [0, 1, 5]].T, strict=True)) for each in (ours, theirs))
+    )
     assert np.array_equal(ours["health"], kinds.FULL_HEALTH[ours["kind"]])
     for name in ("t", "cooldown", "action", "allies.alive"):
         assert np.array_equal(ours[name], theirs[name])

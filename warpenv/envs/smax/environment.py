@@ -68,7 +68,9 @@ class Smax(Environment):
 
     @property
     def _units(self) -> Units:
-        return Units(self.armies.num_allies, self.kind, self.x, self.y, self.health, self.cooldown, self.action)
+        return Units(
+            self.armies.num_allies, self.kind, self.x, self.y, self.health, self.cooldown, self.action
+        )
 
     def reset(self) -> None:
         allies = self.armies.num_allies

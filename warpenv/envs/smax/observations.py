@@ -39,10 +39,8 @@ def show_army(army: Any, units: Units, is_enemy: bool, see_enemy_actions: bool, 
     comrades = len(army) - 1
     for index, slot in np.ndindex(len(army), count - 1):
         me, is_foe = first + index, slot >= comrades
-        if is_enemy:
-            other = count - 1 - slot - int(count - 1 - slot <= me)
-        else:
-            other = slot + int(slot >= me)
+        rank = count - 2 - slot if is_enemy else slot  # among the other units
+        other = rank + int(rank >= me)
         dx, dy = units.x[other] - units.x[me], units.y[other] - units.y[me]
         distance = length(dx, dy) if health[me] > 0 and health[other] > 0 else np.inf
         if is_foe:
