@@ -1,13 +1,14 @@
 env: smax
-num_envs: 256
+num_envs: 128
 settings:
   map: 2s3z
 train:
-  total_steps: 3_000_000
+  total_steps: 1_000_000
   rollout_length: 16
   hidden: [64, 64]
   activation: relu
   shared_trunk: true
+  normalise_observations: false
   epochs: 2
   minibatches: 4
   gamma: 0.99

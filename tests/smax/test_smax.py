@@ -36,7 +36,10 @@ def position(places, two_sided=True, **fields_and_settings):
     x, y = np.transpose([places.get(unit, place) for unit, place in enumerate(OUT_OF_SIGHT)])
     put(sim, x=x, y=y, **fields)
     alive = state(sim)["health"][0] > 0
-    put(sim, **{f"{group}.alive": each for group, each in zip(sim.groups, (alive[:3], alive[3:]), strict=False)})
+    put(
+        sim,
+        **{f"{group}.alive": each for group, each in zip(sim.groups, (alive[:3], alive[3:]), strict=False)},
+    )
     sim.observe()
     return sim
 
@@ -185,7 +188,14 @@ def test_the_actions_of_foes_can_be_hidden():
         ({0: (20, 9)}, ATTACK + 2, SOUTH),
         ({}, STOP, WEST),
     ],
-    ids=["the nearest", "its last target", "which is out of range", "the last of two as near", "chases", "marches"],
+    ids=[
+        "the nearest",
+        "its last target",
+        "which is out of range",
+        "the last of two as near",
+        "chases",
+        "marches",
+    ],
 )
 def test_the_script(places, last_action, action):
     fields = {"action": [STOP] * 3 + [last_action] * 3, "goal_x": 8, "goal_y": 20}
@@ -229,7 +239,9 @@ def test_every_map_has_its_shapes_and_starts_whole(name):
     "settings",
     [
         {},
-        pytest.param({"map": "smacv2_5_units", "two_sided": True, "older_rules": True}, marks=pytest.mark.slow),
+        pytest.param(
+            {"map": "smacv2_5_units", "two_sided": True, "older_rules": True}, marks=pytest.mark.slow
+        ),
         pytest.param({"map": "27m_vs_30m"}, marks=pytest.mark.slow),
     ],
     ids=str,
@@ -244,7 +256,10 @@ def test_compiled_rules_play_as_cpython_does(device, settings):
             compiled.step(actions)
             continue
         interpreted.restore(compiled.snapshot())
-        ours, theirs = compiled.step(actions), interpreted.step({name: x.cpu() for name, x in actions.items()})
+        ours, theirs = (
+            compiled.step(actions),
+            interpreted.step({name: x.cpu() for name, x in actions.items()}),
+        )
         for group in compiled.groups:
             assert torch.equal(ours.action_mask[group].cpu(), theirs.action_mask[group])
             assert torch.allclose(ours.reward[group].cpu(), theirs.reward[group], atol=1e-6)
@@ -258,9 +273,15 @@ def test_the_picture_shows_armies_and_corpses():
     def colour(x, y):
         return pixels[round((32.5 - y) / 33 * 640), round((x + 0.5) / 33 * 640)].tolist()
 
-    assert [colour(7.55, 16), colour(12.9, 16), colour(9, 15)] == [[47, 111, 196], [224, 119, 43], [222, 222, 216]]
+    assert [colour(7.55, 16), colour(12.9, 16), colour(9, 15)] == [
+        [47, 111, 196],
+        [224, 119, 43],
+        [222, 222, 216],
+    ]
 
 
 def test_an_unknown_map_lists_the_maps():
-    with pytest.raises(ValueError, match="there is no map '2s4z'; the maps are 3m, .*2s3z, .*smacv2_20_units"):
+    with pytest.raises(
+        ValueError, match=r"there is no map '2s4z'; the maps are 3m, .*2s3z, .*smacv2_20_units"
+    ):
         resolve("smax", map="2s4z")

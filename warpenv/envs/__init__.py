@@ -28,6 +28,7 @@ BUILT_IN |= {
     "overcooked": BuiltIn("warpenv.envs.overcooked.v1:Overcooked", "warpenv/Overcooked-v0"),
     "overcooked_v2": BuiltIn("warpenv.envs.overcooked.v2:OvercookedV2", "warpenv/OvercookedV2-v0"),
     "paint": BuiltIn("warpenv.envs.paint.environment:Paint", "warpenv/Paint-v0"),
+    "smax": BuiltIn("warpenv.envs.smax.environment:Smax", "warpenv/Smax-v0"),
     "tag_continuous": BuiltIn("warpenv.envs.tag.continuous:TagContinuous", "warpenv/TagContinuous-v0"),
     "tag_gridworld": BuiltIn("warpenv.envs.tag.gridworld:TagGridWorld", "warpenv/TagGridWorld-v0"),
 }
