@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import html
 import io
 import json
 import os
@@ -40,12 +41,10 @@ class Report:
     draw: Callable[[], "Figure"] | None = None
 
     def __str__(self) -> str:
-        names = _columns(self.summary)
-        headers = [name.replace("_", "\n", 1).replace("_", " ") for name in names]
-        cells = [[row.get(name) for name in names] for row in self.summary]
-        text_columns = {i for row in cells for i, value in enumerate(row) if isinstance(value, str)}
-        table = tabulate(cells, headers, floatfmt=",.7g", disable_numparse=list(text_columns))
-        return f"{table}\n{self.note}".rstrip()
+        return f"{text_table(self.summary)}\n{self.note}".rstrip()
+
+    def _repr_html_(self) -> str:
+        return html_table(self.summary, self.note)
 
     def to_json(self) -> str:
         """The format's version, the note, the settings and both tables. `save` adds the figure's digest."""
@@ -68,9 +67,7 @@ class Report:
         taken by a file that no report wrote.
         """
         folder = Path(folder)
-        table = io.StringIO(newline="")
-        csv.writer(table).writerows(map(_for_a_spreadsheet, line) for line in _lines(self.rows, self.note))
-        files, figure_digest = {CSV: table.getvalue().encode()}, None
+        files, figure_digest = {CSV: csv_table(self.rows, self.note)}, None
         if self.draw is not None:
             picture = io.BytesIO()
             self.draw().savefig(picture, format="png")
@@ -87,6 +84,27 @@ class Report:
         for name in outdated:
             (folder / name).unlink()
         return [folder / name for name in files]
+
+
+def text_table(rows: list[Row], style: str = "simple", number_format: str = ",.7g") -> str:
+    """The rows under their columns' names, in one of tabulate's styles."""
+    names = _columns(rows)
+    headers = [name.replace("_", "\n", 1).replace("_", " ") for name in names]
+    cells = [[row.get(name) for name in names] for row in rows]
+    text_columns = {i for row in cells for i, value in enumerate(row) if isinstance(value, str)}
+    return tabulate(cells, headers, style, number_format, disable_numparse=list(text_columns))
+
+
+def html_table(rows: list[Row], note: str) -> str:
+    """The rows and the note, as a notebook shows them."""
+    return f"{text_table(rows, 'html')}<p>{html.escape(note)}</p>"
+
+
+def csv_table(rows: list[Row], note: str = "") -> bytes:
+    """The content of a CSV file with these rows."""
+    table = io.StringIO(newline="")
+    csv.writer(table).writerows(map(_for_a_spreadsheet, line) for line in _lines(rows, note))
+    return table.getvalue().encode()
 
 
 def report_files_in(folder: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -18,6 +19,17 @@ def _parse_settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str
         except ValueError as error:
             raise click.BadParameter(f"{pair!r}: {error}") from error
     return settings
+
+
+def new_folder(command: str) -> Path:
+    """Make the folder for a command that was given no `--out`: runs/COMMAND-N."""
+    number = 1
+    while True:
+        try:
+            (folder := Path("runs", f"{command}-{number}")).mkdir(parents=True)
+            return folder
+        except FileExistsError:
+            number += 1
 
 
 settings = click.option(

@@ -123,7 +123,7 @@ def command(
     report = env.report(runs, data)
     notes = [f"In every row, the group {group} plays {name}." for group, name in opponents.items()]
     report = replace(report, note=" ".join(filter(None, [report.note, *notes, warning])))
-    out = out or _new_folder(Path("runs"))
+    out = out or _options.new_folder("eval")
     written = report.save(out) + animations
     for name, file_name in recordings.items():
         runs[name].recording.select(record, replicas).save(out / file_name)
@@ -167,13 +167,3 @@ def _require_no_other_file(path: Path) -> None:
         f"a recording would replace {path}, which warpenv did not write: "
         "move that away, or choose another --out"
     )
-
-
-def _new_folder(parent: Path) -> Path:
-    number = 1
-    while True:
-        try:
-            (folder := parent / f"eval-{number}").mkdir(parents=True)
-            return folder
-        except FileExistsError:
-            number += 1

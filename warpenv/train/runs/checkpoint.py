@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -89,15 +90,8 @@ class Checkpoint:
         If the project has moved along with it, the header names the files' new places. Raises ValueError
         if the file is missing, damaged, not a checkpoint, or from a later release.
         """
-        file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
-        if not file.is_file():
-            raise ValueError(f"there is no checkpoint at {file}")
-        try:
-            header, tensors = _read(file)
-        except ValidationError as error:
-            raise ValueError(f"{file} is not a usable checkpoint: {describe_invalid(error)}") from error
-        except (SafetensorError, ValueError) as error:
-            raise ValueError(f"{file} is not a usable checkpoint: {error}") from error
+        with _opened(path) as (file, stored):
+            header, tensors = _read(stored)
         moves = locations.find_moves(file.resolve().parent, header.named_files(), header.ways_to_files)
         if moves:
             moved = locations.moved(header.model_dump(mode="json"), moves)
@@ -124,17 +118,40 @@ def as_checkpoint(checkpoint: CheckpointLike) -> Checkpoint:
     return Checkpoint.load(checkpoint)
 
 
-def _read(file: Path) -> tuple[Header, dict[str, Tensor]]:
-    # safetensors opens its path twice, and a live run may replace the file in between. A descriptor pins one.
-    with file.open("rb") as pinned, safe_open(f"/dev/fd/{pinned.fileno()}", "pt") as stored:
-        metadata = stored.metadata() or {}
-        header = json.loads(metadata.get(HEADER_KEY, "null"))
-        if not isinstance(header, dict):
-            raise ValueError("it has no warpenv header")
-        if header.get("version") != VERSION:
-            raise ValueError(f"its version is {header.get('version')}; only {VERSION} can be read")
-        names = stored.keys()
-        tensors = {name: stored.get_tensor(name).clone() for name in names}
+def load_header(path: str | os.PathLike[str]) -> Header:
+    """A checkpoint's header as it is stored, with the errors of `Checkpoint.load`. No checksum is checked."""
+    with _opened(path) as (_, stored):
+        return Header.model_validate(_raw_header(stored), context=AS_STORED)
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Any]]:
+    """The file at `path` or in that folder, and its contents. A fault in the block is told as the file's."""
+    file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise ValueError(f"there is no checkpoint at {file}")
+    try:
+        # safetensors opens its path twice, and a live run may replace the file in between.
+        with file.open("rb") as pinned, safe_open(f"/dev/fd/{pinned.fileno()}", "pt") as stored:
+            yield file, stored
+    except ValidationError as error:
+        raise ValueError(f"{file} is not a usable checkpoint: {describe_invalid(error)}") from error
+    except (SafetensorError, ValueError) as error:
+        raise ValueError(f"{file} is not a usable checkpoint: {error}") from error
+
+
+def _raw_header(stored: Any) -> dict[str, Any]:
+    header = json.loads((stored.metadata() or {}).get(HEADER_KEY, "null"))
+    if not isinstance(header, dict):
+        raise ValueError("it has no warpenv header")
+    if header.get("version") != VERSION:
+        raise ValueError(f"its version is {header.get('version')}; only {VERSION} can be read")
+    return header
+
+
+def _read(stored: Any) -> tuple[Header, dict[str, Tensor]]:
+    header, metadata, names = _raw_header(stored), stored.metadata(), stored.keys()
+    tensors = {name: stored.get_tensor(name).clone() for name in names}
     if "ways_to_files" in header or DIGEST_KEY in metadata:  # either shows that it was given a checksum
         if metadata.get(DIGEST_KEY) != _digest(metadata[HEADER_KEY], tensors):
             raise ValueError("it is damaged, since its contents do not match their checksum")
@@ -179,16 +196,22 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def require_same(stored: Any, present: Any, what: str) -> None:
     """Raise ValueError, with their differences, unless two JSON values are equal."""
-    before = dict(_leaves(json.loads(json.dumps(stored)), ()))
-    after = dict(_leaves(json.loads(json.dumps(present)), ()))
-    differences = [
-        f"{path} is {before.get(path, 'absent')} in the checkpoint and {after.get(path, 'absent')} here"
-        for path in before | after
-        if before.get(path) != after.get(path)
+    lines = [
+        f"{path} is {before} in the checkpoint and {after} here"
+        for path, (before, after) in differences(stored, present).items()
     ]
-    if differences:
-        lines = [f"the checkpoint was made for {what}:", *differences[:MAX_DIFFERENCES]]
-        raise ValueError("\n  ".join(lines))
+    if lines:
+        raise ValueError("\n  ".join([f"the checkpoint was made for {what}:", *lines[:MAX_DIFFERENCES]]))
+
+
+def differences(first: Any, second: Any) -> dict[str, tuple[str, str]]:
+    """Where two JSON values differ, by dotted path, with what each has there as text."""
+    one, other = (dict(_leaves(json.loads(json.dumps(value)), ())) for value in (first, second))
+    return {
+        path: (one.get(path, "absent"), other.get(path, "absent"))
+        for path in one | other
+        if one.get(path) != other.get(path)
+    }
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
