@@ -1,11 +1,15 @@
-"""Options that several commands share."""
+"""Options that several commands share, and what they do."""
 
+import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from warpenv.yaml_text import parse_yaml
+
+if TYPE_CHECKING:
+    from warpenv.train.studies.results import Results
 
 
 def _parse_settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -30,6 +34,12 @@ def new_folder(command: str) -> Path:
             return folder
         except FileExistsError:
             number += 1
+
+
+def show(results: "Results", written: list[Path], as_json: bool) -> None:
+    """Print a study's results, and on standard error the files that they were written to."""
+    click.echo(json.dumps(results.content(), indent=1) if as_json else str(results))
+    click.echo(f"Wrote {', '.join(map(str, written))}", err=True)
 
 
 settings = click.option(

@@ -1,0 +1,1 @@
+"""Work on many runs: comparing their curves, playing them against each other, and sweeping settings."""

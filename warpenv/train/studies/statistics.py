@@ -1,0 +1,45 @@
+"""Means and interquartile means over seeds, with bootstrap confidence intervals."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+STATISTICS: dict[str, Callable[..., np.ndarray]] = {
+    "mean": np.mean,
+    "iqm": partial(stats.trim_mean, proportiontocut=0.25),  # the mean of the middle half
+}
+VALUES_AT_ONCE = 2**22  # resampled values that are held in memory
+
+
+class Estimate(NamedTuple):
+    """A statistic, and the ends of its confidence interval. Those are NaN for a single seed."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def estimate(samples: np.ndarray, statistic: str, confidence: float, resamples: int) -> Estimate:
+    """One of the `STATISTICS` of (..., seeds) samples, with its percentile bootstrap interval: each (...).
+
+    Seeds are resampled whole, and the same samples always give the same interval.
+    """
+    function = STATISTICS[statistic]
+    value = function(samples, axis=-1)
+    if samples.shape[-1] < 2:
+        return Estimate(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
+    result = stats.bootstrap(
+        (samples,),
+        function,
+        n_resamples=resamples,
+        batch=max(1, VALUES_AT_ONCE // samples.size),
+        vectorized=True,
+        axis=-1,
+        confidence_level=confidence,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    return Estimate(value, *result.confidence_interval)
