@@ -46,6 +46,8 @@ PARALLEL = [
     "for i in range(n - 1):\n    self.b[i] = self.b[n - 1] + 1",
     "for i in range(self.a[0]):\n    self.b[i] += 1",
     "for i in range(n):\n    for j in range(9):\n        self.grid[i, j] += i * j",
+    "for i in range(25):\n    for plane in range(4):\n        self.b[25 * plane + i] += i",
+    "for i in range(25):\n    for k in range(4):\n        self.b.reshape(-1, 5, 5).reshape(-1, 25)[k, i] += i",
     "for i in range(n):\n    self.grid[i, self.a[i] % 9] = self.grid[i].sum() + 1",
     "for i in range(n):\n    total += self.a[i]\n    best = max(best, self.a[i])\n    self.metrics.sum -= 1",
     "for i in range(n):\n    self.b[self.a[i]] += 2",
@@ -63,6 +65,13 @@ IN_ORDER = {
         "b[i - 1]",
     ),
     "for i in range(n):\n    self.b[self.a[i]] = i": ("two rounds may write", "= i"),
+    "for i in range(26):\n    for plane in range(3):\n        self.b[25 * plane + i] = i": (
+        "two rounds",
+        "= i",
+    ),
+    "for i in range(25):\n    for k in range(3):\n        self.b[25 * k + i] = self.b[25 * k + i + 1]": (
+        "self.b",
+    ),
     "for i in range(n):\n    self.x[self.a[i]] += 0.1": ("in self.x", "+= 0.1"),
     "for i in range(n):\n    total += self.a[i]\n    self.b[i] = total": (
         "left in total",
@@ -105,6 +114,11 @@ def test_a_team_of_two_warps_gets_python_s_result(tmp_path, back_end):
     assert_compiled_equals_interpreted(
         game(tmp_path, "\n".join([*PARALLEL, *IN_ORDER]), 64), back_end, steps=2
     )
+
+
+def test_a_flat_view_of_an_array_needs_no_division(tmp_path):
+    step = "self.b[:] = self.a.reshape(4, 5, 5).ravel() + self.grid.ravel()[:100]"
+    assert not re.search(r" [/%] \d", step_code(compiled_spec(game(tmp_path, step, 32)())))
 
 
 def test_the_team_follows_the_share_of_parallel_work(tmp_path):

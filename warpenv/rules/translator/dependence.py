@@ -212,7 +212,7 @@ class _Analysis:
     def _span(self, index: Expr) -> "_Span":
         form = affine(index)
         low = high = float(form.constant)
-        fixed = {}
+        fixed, pitch = {}, 0
         for term, factor in form.terms.items():
             if term == self.loop.index:
                 continue
@@ -221,7 +221,10 @@ class _Analysis:
             else:
                 ends = [factor * bound for bound in term.bounds]
                 low, high = low + min(ends), high + max(ends)
-        return _Span(form.terms.get(self.loop.index, 0), frozenset(fixed.items()), low, high, index.bounds)
+                pitch = math.gcd(pitch, factor)
+        may_wrap = max(-low, high) > 2**30
+        stride = form.terms.get(self.loop.index, 0)
+        return _Span(stride, frozenset(fixed.items()), low, high, index.bounds, 1 if may_wrap else pitch)
 
 
 class _Span(NamedTuple):
@@ -232,6 +235,7 @@ class _Span(NamedTuple):
     low: float
     high: float
     bounds: ir.Bounds  # of the whole index
+    pitch: int = 1  # that something is `low` plus a multiple of this
 
 
 def _hull(spans: tuple[_Span, ...]) -> _Span:
@@ -247,6 +251,8 @@ def _apart(a: _Span, b: _Span, rounds: float) -> bool:
         return True
     if not a.stride or (a.stride, a.fixed) != (b.stride, b.fixed):
         return False
+    if abs(a.stride) * (rounds - 1) < math.gcd(a.pitch, b.pitch, int(a.low - b.low)):
+        return True  # each round has a remainder of its own, as a cell has in the planes of a flat array
     # Rounds that lie d apart meet only if stride × d is a difference that the rest can make up.
     nearest = max(math.ceil((a.low - b.high) / abs(a.stride)), 1 - rounds)
     farthest = min(math.floor((a.high - b.low) / abs(a.stride)), rounds - 1)

@@ -22,7 +22,7 @@ from warpenv.rules.translator.arrays import (
     stand_in,
     what_is,
 )
-from warpenv.rules.translator.ir import BOOL, INT, Const, Expr, Load
+from warpenv.rules.translator.ir import BOOL, INT, Const, Expr, Load, Op
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import cast, const, guarded, in_range, is_number
 from warpenv.rules.translator.tracing import Value, frozen, frozen_index
@@ -189,22 +189,32 @@ def flat_index(index: Index, shape: Shape) -> Expr:
     """The place of an element in C's order."""
     total: Expr = const(0)
     for position, extent in zip(index, shape, strict=True):
-        total = arithmetic.add(arithmetic.multiply(total, const(extent)), position)
+        total = _joined(total, position, const(extent))
     return total
+
+
+def _joined(row: Expr, column: Expr, width: Expr) -> Expr:
+    """row × width + column. It undoes `unflattened`, whose divisions would keep a loop from vectorising."""
+    if isinstance(column, Op) and column.name == "modulo" and column.args[1] == width:
+        whole = column.args[0]
+        quotient = arithmetic.floor_divide(whole, width)
+        if row == quotient:
+            return whole
+        if isinstance(row, Op) and row.name == "add" and row.args[1] == quotient:
+            row, column = row.args[0], whole
+    return arithmetic.add(arithmetic.multiply(row, width), column)
 
 
 def unflattened(flat: Expr, shape: Shape) -> Index:
     """The inverse of `flat_index`."""
     index: list[Expr] = []
-    for axis, extent in enumerate(shape):
-        inner = math.prod(shape[axis + 1 :])
-        position = flat if inner == 1 else arithmetic.floor_divide(flat, const(inner))
+    for extent in reversed(shape):
         if extent == 1:
-            position = const(0)
-        elif position.bounds[1] >= extent:
-            position = arithmetic.modulo(position, const(extent))
-        index.append(position)
-    return tuple(index)
+            index.append(const(0))
+        else:
+            index.append(arithmetic.modulo(flat, const(extent)) if flat.bounds[1] >= extent else flat)
+            flat = arithmetic.floor_divide(flat, const(extent))
+    return tuple(reversed(index))
 
 
 def reshaped(array: Array, wanted: Shape) -> Array:
