@@ -18,6 +18,7 @@ BUILT_IN |= {
     "pendulum": BuiltIn("warpenv.envs.classic.pendulum:Pendulum", "warpenv/Pendulum-v1", 200),
     "foraging": BuiltIn("warpenv.envs.grids.foraging:Foraging", "warpenv/Foraging-v0"),
     "warehouse": BuiltIn("warpenv.envs.grids.warehouse:Warehouse", "warpenv/Warehouse-v0"),
+    "economy": BuiltIn("warpenv.envs.economy.environment:Economy", "warpenv/Economy-v0"),
     "hanabi": BuiltIn("warpenv.envs.hanabi.environment:Hanabi", "warpenv/Hanabi-v0"),
     "mpe_spread": BuiltIn("warpenv.envs.mpe.spread:MpeSpread", "warpenv/MpeSpread-v0", 25),
     "mpe_tag": BuiltIn("warpenv.envs.mpe.tag:MpeTag", "warpenv/MpeTag-v0", 25),
