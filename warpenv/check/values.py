@@ -17,7 +17,7 @@ SMALLEST_SCALE = 0.1  # values near zero are mostly differences of larger ones, 
 def outputs_of(step: Step) -> Values:
     """Every tensor of a Step, under names such as `obs.runners`."""
     public = {each.name: getattr(step, each.name) for each in fields(step) if each.init}
-    return {name: tensor.cpu() for name, tensor in flattened(public)}
+    return {name: tensor.cpu() for name, tensor in flattened(public) if name != "origin"}
 
 
 def state_of(sim: Simulator) -> Values:
