@@ -1,5 +1,7 @@
 env: hanabi
 num_envs: 512
+settings:
+  shaped: true
 train:
   total_steps: 50_000_000
   hidden: [128, 128]

@@ -189,3 +189,14 @@ def test_gymnasium_gets_the_teams_score_once(device):
     envs.reset(seed=0)
     obs, reward, *_ = envs.step({"players": np.tile([PLAY, PASS], (64, 1))})
     assert obs in envs.observation_space and set(reward) == {0, 1}
+
+
+def test_shaped_rewards(device):
+    sim = warpenv.make("hanabi", 4, device, shaped=True, hint_bonus=0.25, misplay_penalty=2)
+    sim.reset(seed=0)
+    put(sim, hands=[cards("R1 R2 Y5 G1 B3"), cards("R1 W4 W1 G1 W4")], fireworks=[0, 3, 0, 0, 0])
+    put(sim, life_tokens=[3, 3, 3, 1])
+    sim.observe()
+    step = make_moves(sim, [RANK, COLOUR + 3, PLAY + 1, PLAY + 1])
+    assert step.shaped_reward["players"].T.tolist() == [[0.25, -0.25, -2, 3 - 2]] * 2
+    assert step.reward["players"].T.tolist() == [[0, 0, 0, -3]] * 2

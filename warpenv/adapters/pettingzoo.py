@@ -1,55 +1,18 @@
-"""A PettingZoo ParallelEnv: one world, with a dict entry for each agent."""
+"""PettingZoo's two interfaces to one world: all agents act at once, or one after another."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
-from itertools import compress, pairwise
+from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import gymnasium
 import numpy as np
 import pettingzoo
-import torch
 
-from warpenv.adapters import spaces
-from warpenv.adapters.attributes import SettingAttributes
-from warpenv.adapters.options import for_one_world
-from warpenv.adapters.rendering import render_metadata
-from warpenv.adapters.transfer import Selection, Shape, open_transfer, unbatch
+from warpenv.adapters.named_agents import NamedAgents
 from warpenv.errors import WarpenvError
-from warpenv.registry import EnvironmentLike, make, resolve
-from warpenv.schema import Actions
-from warpenv.sim.trees import builder
-
-_REBUILT = ("sim", "_transfer", "_build")  # the attributes that a copy makes anew
 
 
-def _one_world(shape: Shape) -> Shape:
-    return shape[1:]
-
-
-def _samplers_masks(actions: Actions, masks: np.ndarray) -> Iterable[Any]:
-    """From (agents, choices), each agent's mask as `action_space.sample(mask=…)` takes it."""
-    each: Iterable[Any] = masks
-    if len(actions.branches) > 1:
-        each = zip(*(masks[:, start:end] for start, end in pairwise(actions.starts)), strict=True)
-    return ({"discrete": mask, "continuous": None} for mask in each) if actions.num_continuous else each
-
-
-def _stack_actions(actions: Actions, given: list[Any]) -> list[np.ndarray]:
-    """A group's discrete and continuous actions, from each agent's action, or None for an absent agent."""
-    idle: dict[str, Any] = {}
-    if actions.branches:
-        idle["discrete"] = [0] * len(actions.branches) if len(actions.branches) > 1 else 0
-    if actions.num_continuous:
-        idle["continuous"] = actions.low
-    if len(idle) == 1:
-        (only_kind,) = idle.values()
-        return [np.array([only_kind if each is None else each for each in given])]
-    complete = [idle if each is None else each for each in given]
-    return [np.array([each[kind] for each in complete]) for kind in idle]
-
-
-class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
+class ParallelEnv(NamedAgents, pettingzoo.ParallelEnv):
     """Agent i of a group is named `group_i`. A masked agent's info holds its `action_mask`.
 
     PettingZoo lets no agent return once it has left. For rules that bring agents back, `keep_dead=True`
@@ -57,70 +20,9 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
     Other keywords go to `make`. A copy, or a pickled one, goes on from the same state.
     """
 
-    _FIXED = ("keep_dead", "possible_agents", "group_map")
-
-    def __init__(
-        self,
-        env: EnvironmentLike,
-        render_mode: str | None = None,
-        keep_dead: bool = False,
-        device: str = "cpu",
-        **options: Any,
-    ) -> None:
-        self._source, self._options = env, {"device": device, **options}  # for copies
-        self._connect(env, self._options)
-        sim = self.sim
-        self.render_mode, self.keep_dead = render_mode, keep_dead
-        self.metadata = {"name": type(sim.env).__name__, **render_metadata(sim.env, render_mode)}
-        self.group_map = {
-            name: [f"{name}_{i}" for i in range(group.size)] for name, group in sim.groups.items()
-        }
-        groups = {agent: sim.groups[name] for name, agents in self.group_map.items() for agent in agents}
-        self.possible_agents = list(groups)
-        self.agents: list[str] = []
-        self.observation_spaces = {
-            agent: spaces.observation_space(group.observation, bounds=group.bounds)
-            for agent, group in groups.items()
-        }
-        self.action_spaces = {agent: spaces.action_space(group.actions) for agent, group in groups.items()}
-        self._shown: dict[str, Any] = {}  # the latest outputs
-        self._left: frozenset[str] = frozenset()  # the agents that have left this episode
-        self._guard_attributes()
-
-    @property
-    def max_cycles(self) -> int | None:
-        """PettingZoo's name for the setting `max_episode_steps`."""
-        return self.sim.env.max_episode_steps
-
-    @max_cycles.setter
-    def max_cycles(self, steps: int | None) -> None:
-        self._change_setting("max_episode_steps", steps)
-
-    def observation_space(self, agent: str) -> gymnasium.Space:
-        """An agent's Box, or Dict of them. Raises KeyError for an unknown name."""
-        return self.observation_spaces[agent]
-
-    def action_space(self, agent: str) -> gymnasium.Space:
-        """An agent's Discrete, MultiDiscrete, Box or Dict. Raises KeyError for an unknown name."""
-        return self.action_spaces[agent]
-
-    @cached_property
-    def state_space(self) -> gymnasium.Space:
-        """The Box that holds `state()`."""
-        if self.sim.global_state is not None:
-            return spaces.observation_space(self.sim.global_state)
-        lows, highs = [], []
-        for group in self.sim.groups.values():
-            box: Any = gymnasium.spaces.flatten_space(spaces.zero_padded_observation_space(group))
-            lows.append(np.tile(box.low, group.size))
-            highs.append(np.tile(box.high, group.size))
-        low, high = np.concatenate(lows, dtype=np.float32), np.concatenate(highs, dtype=np.float32)
-        return gymnasium.spaces.Box(low, high)
-
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         """Start a new episode, and return observations and infos by agent. No option is read."""
-        self._shown, self._left = self._build(self._transfer.reset(seed, None)), frozenset()
-        self.agents = self._present()
+        self._start(seed)
         obs, _, infos = self._by_agent(self.agents)
         return obs, infos
 
@@ -129,92 +31,12 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
 
         Raises ValueError if one of `agents` has no action, or an action's name, shape or choice is wrong.
         """
-        sim, acting = self.sim, self.agents
-        sim.require_episode()
-        if len(actions) != len(acting) or not all(map(actions.__contains__, acting)):
-            self._check_names(actions)
-        stacked = []
-        for name, agents in self.group_map.items():
-            stacked += _stack_actions(sim.groups[name].actions, list(map(actions.get, agents)))
-        self._shown = shown = self._build(self._transfer.step(stacked))
-        terminated, truncated = bool(shown["terminated"]), bool(shown["truncated"])
-
-        present = self._present()
-        reported, leaving = acting, set()
-        if present != acting:
-            leaving = set(acting).difference(present)
-            if not (terminated or truncated):
-                reported = acting + self._newcomers(present, acting)
-            self._left |= leaving
-        self.agents = [] if terminated or truncated else present
-        obs, rewards, infos = self._by_agent(reported)
-        terminations = dict.fromkeys(reported, terminated) | dict.fromkeys(leaving, True)
-        return obs, rewards, terminations, dict.fromkeys(reported, truncated), infos
-
-    def state(self) -> np.ndarray:
-        """The declared global state, or else the observations of `possible_agents` in one float32 vector.
-
-        There a dead agent's observation is zeros. Raises WarpenvError before the first reset.
-        """
         self.sim.require_episode()
-        if self.sim.global_state is not None:
-            return self._shown["state"].copy()
-        joined = []
-        for shown in self._shown["groups"].values():
-            parts = shown["obs"].values() if isinstance(shown["obs"], dict) else [shown["obs"]]
-            rows = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1, dtype=np.float32)
-            if "alive" in shown:
-                rows[~shown["alive"]] = 0
-            joined.append(rows.ravel())
-        return np.concatenate(joined)
-
-    def render(self) -> np.ndarray | None:
-        """With the render mode "rgb_array", the world as (height, width, 3) bytes."""
-        return self.sim.render() if self.render_mode else None
-
-    def close(self) -> None:
-        """Free the simulator's memory. Arrays that were handed out stay valid."""
-        self._transfer.close()
-
-    def __getstate__(self) -> dict[str, Any]:
-        sim = self.sim
-        return {
-            "attributes": {name: value for name, value in vars(self).items() if name not in _REBUILT},
-            "settings": {name: getattr(sim.env, name) for name in sim.env.model_fields_set},
-            "snapshot": sim.snapshot() if self._shown else None,
-            "data": {} if self._shown else {name: x.to("cpu", copy=True) for name, x in sim.data.items()},
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        attributes, settings = state["attributes"], state["settings"]
-        options = {name: value for name, value in attributes["_options"].items() if name not in settings}
-        self._connect(resolve(attributes["_source"], **settings), options)
-        self.__dict__.update(attributes)
-        if state["snapshot"] is not None:
-            self.sim.restore(state["snapshot"])
-        for name, tensor in state["data"].items():  # what was written before the first reset
-            if not torch.equal(tensor, self.sim.data[name].cpu()):
-                self.sim.data[name] = tensor
-
-    def _connect(self, env: EnvironmentLike, options: Mapping[str, Any]) -> None:
-        """Make the simulator, and select the outputs that are shown."""
-        self.sim = sim = make(env, **for_one_world(options, "ParallelEnv"))
-        outputs, selection = sim.outputs.tree, Selection(sim)
-        tree = {flag: outputs[flag] for flag in ("terminated", "truncated")}
-        tree["groups"] = {}
-        for name, group in sim.groups.items():
-            keys = ["obs", "reward"]
-            if group.masked:
-                keys += ["action_mask", "illegal"]
-            if group.mortal:
-                keys.append("alive")
-            if group.shaped:
-                keys.append("shaped_reward")
-            tree["groups"][name] = {key: outputs[key][name] for key in keys}
-        if sim.global_state is not None:
-            tree["state"] = outputs["global_state"]
-        self._build = builder(selection.add(tree, _one_world))
-        self._transfer = open_transfer(sim, selection, _one_world)
+        if len(actions) != len(self.agents) or not all(map(actions.__contains__, self.agents)):
+            self._check_names(actions)
+        terminations, truncations = self._advance(actions)
+        obs, rewards, infos = self._by_agent(terminations)
+        return obs, rewards, terminations, truncations, infos
 
     def _check_names(self, actions: Mapping[str, Any]) -> None:
         if unknown := [agent for agent in actions if agent not in self.action_spaces]:
@@ -222,49 +44,104 @@ class ParallelEnv(SettingAttributes, pettingzoo.ParallelEnv):
         if missing := [agent for agent in self.agents if agent not in actions]:
             raise ValueError(f"there is no action for the agent {missing[0]!r}")
 
-    def _lists_dead(self, group: str) -> bool:
-        return self.keep_dead or self.sim.groups[group].dead_earn
 
-    def _present(self) -> list[str]:
-        present: list[str] = []
-        for name, agents in self.group_map.items():
-            alive = self._shown["groups"][name].get("alive")
-            present += agents if alive is None or self._lists_dead(name) else compress(agents, alive.tolist())
-        return present
+class AECEnv(NamedAgents, pettingzoo.AECEnv):
+    """Asks the agents on turn for their actions, one by one, and steps the world after the last of them.
 
-    def _newcomers(self, present: list[str], acting: list[str]) -> list[str]:
-        known = set(acting)
-        new = [agent for agent in present if agent not in known]
-        if returning := self._left.intersection(new):
-            raise WarpenvError(
-                f"{min(returning)!r} has come back to life, which PettingZoo forbids: pass keep_dead=True"
-            )
-        return new
+    The field that `Spec.turn` names says who is on turn. Without one, every agent is.
+    Its arguments, names, spaces and infos are those of a `ParallelEnv`.
+    """
 
-    def _by_agent(self, reported: list[str]) -> tuple[dict, ...]:
-        """Observations, rewards and infos."""
-        obs: dict[str, Any] = {}
-        rewards: dict[str, float] = {}
-        infos: dict[str, dict[str, Any]] = {}
-        for name, agents in self.group_map.items():
-            shown = self._shown["groups"][name]
-            obs.update(zip(agents, unbatch(shown["obs"]), strict=True))
-            rewards.update(zip(agents, shown["reward"].tolist(), strict=True))
-            own: list[dict[str, Any]] = [{} for _ in agents]
-            if "action_mask" in shown:
-                masks = _samplers_masks(self.sim.groups[name].actions, shown["action_mask"])
-                own = [
-                    {"action_mask": mask, "illegal": illegal}
-                    for mask, illegal in zip(masks, shown["illegal"].tolist(), strict=True)
-                ]
-            if "shaped_reward" in shown:
-                for info, shaped_reward in zip(own, shown["shaped_reward"].tolist(), strict=True):
-                    info["shaped_reward"] = shaped_reward
-            if "alive" in shown and self._lists_dead(name):
-                for info, alive in zip(own, shown["alive"].tolist(), strict=True):
-                    info["alive"] = alive
-            infos.update(zip(agents, own, strict=True))
-        tables: tuple[dict, ...] = obs, rewards, infos
-        if len(reported) == len(obs):
-            return tables
-        return tuple({agent: table[agent] for agent in reported} for table in tables)
+    def _prepare(self) -> None:
+        self._turn_field = self.sim.env.declare().turn
+        self.metadata["is_parallelizable"] = self._turn_field is None
+        self.agent_selection = self.possible_agents[0]
+        self.rewards: dict[str, float] = {}
+        self.terminations: dict[str, bool] = {}
+        self.truncations: dict[str, bool] = {}
+        self.infos: dict[str, dict[str, Any]] = {}
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> None:
+        """Start a new episode. No option is read."""
+        self._start(seed)
+        self._observations, _, infos = self._by_agent(self.possible_agents)
+        self.infos = {agent: infos[agent] for agent in self.agents}
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0.0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+        self._skip_agent_selection = None  # PettingZoo's note of who follows the agents that have ended
+        self._begin_turn()
+
+    def observe(self, agent: str) -> Any:
+        """What an agent saw after the world's latest step. Raises WarpenvError before the first reset."""
+        self.sim.require_episode()
+        return self._observations[agent]
+
+    def step(self, action: Any) -> None:
+        """Take the action of `agent_selection`, which is None if that agent is terminated or truncated.
+
+        Raises ValueError for an action outside its space, and the agent may then try again.
+        Raises WarpenvError unless an episode is under way.
+        """
+        self.sim.require_episode()
+        if not self.agents:
+            raise WarpenvError("every agent has left the episode: call reset()")
+        agent = self.agent_selection
+        if self.terminations[agent] or self.truncations[agent]:
+            self._was_dead_step(action)
+            return
+        self._chosen[agent] = _copy_of_action(action, self.action_spaces[agent], agent)
+        self._cumulative_rewards[agent] = 0.0
+        if len(self._chosen) == len(self._on_turn):
+            self._end_turn()
+            return
+        if len(self._chosen) == 1:
+            self._clear_rewards()
+        self.agent_selection = self._on_turn[len(self._chosen)]
+
+    def _begin_turn(self) -> None:
+        named = []
+        if self._turn_field is not None:
+            turn = self.sim.data[self._turn_field][0].cpu().numpy()
+            flags = turn if turn.ndim else np.arange(len(self.possible_agents)) == turn
+            present = set(self.agents)
+            named = [agent for agent in compress(self.possible_agents, flags) if agent in present]
+        self._on_turn: list[str] = named or list(self.agents)
+        self._chosen: dict[str, Any] = {}
+        if self._on_turn:
+            self.agent_selection = self._on_turn[0]
+
+    def _end_turn(self) -> None:
+        self.terminations, self.truncations = self._advance(self._chosen)
+        self._observations, rewards, infos = self._by_agent(self.possible_agents)
+        for agent in self.terminations:
+            self.rewards[agent] = rewards[agent]
+            self._cumulative_rewards[agent] = self._cumulative_rewards.get(agent, 0.0) + rewards[agent]
+            if agent in self.infos and agent not in self._chosen:
+                _carry_over(self.infos[agent], infos[agent])
+            self.infos[agent] = infos[agent]
+        self._begin_turn()
+        # Those who have ended stay listed, and each is asked once more, before the turn begins.
+        self.agents = [agent for agent in self.possible_agents if agent in self.terminations]
+        self._deads_step_first()
+
+
+def _carry_over(earlier: Mapping[str, Any], info: dict[str, Any]) -> None:
+    """While an agent waits, its info speaks of its latest action and all since, as its reward does."""
+    if "illegal" in info:
+        info["illegal"] = earlier["illegal"]
+    if "shaped_reward" in info:
+        info["shaped_reward"] += earlier["shaped_reward"]
+
+
+def _copy_of_action(action: Any, space: gymnasium.Space, agent: str) -> Any:
+    """Checked now, since the simulator would refuse it only once the other agents had acted too."""
+    if isinstance(space, gymnasium.spaces.Dict):
+        if isinstance(action, Mapping) and action.keys() == space.keys():
+            return {kind: _copy_of_action(action[kind], part, agent) for kind, part in space.items()}
+    elif (values := np.asarray(action)).shape == space.shape:
+        if isinstance(space, gymnasium.spaces.Box):  # values beyond their range are clipped
+            if values.dtype.kind in "biuf" and np.isfinite(values).all():
+                return values.astype(np.float32)
+        elif values.dtype.kind in "biu" and values.astype(np.int64) in space:
+            return values.astype(np.int64)
+    raise ValueError(f"the action of {agent!r} must be in {space}, got {action!r}")

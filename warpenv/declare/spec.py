@@ -127,6 +127,16 @@ class Group:
         return replace(self, observation=stacked(self.observation, frames), bounds=None)
 
 
+def _can_hold_turn(declared: Field | None) -> bool:
+    if not isinstance(declared, State):
+        return False
+    return (
+        declared.dims == ("everyone",)
+        if declared.dtype == bool
+        else (not declared.dims and declared.dtype.kind != "f")
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     """An environment under fixed settings.
@@ -144,6 +154,7 @@ class Spec:
     metrics: Sequence[str] = ()  # totals of an episode, which the rules add to
     global_state: Any = None  # a schema element, for a centralised critic
     world_reward: Literal["sum", "mean"] = "sum"  # how a VectorEnv joins the agents' rewards
+    turn: str | None = None  # the State field that says whose turn it is
     team_size: int | None = None  # GPU threads a replica: 1, or a multiple of 32. None picks by size
     check_indices: bool = True  # False lets an index out of range corrupt memory, except under `debug`
 
@@ -168,6 +179,11 @@ class Spec:
             raise ValueError(f"world_reward must be sum or mean, got {self.world_reward!r}")
         if self.team_size not in (None, 1, *range(32, 1025, 32)):
             raise ValueError(f"team_size must be 1 or a multiple of 32 up to 1024, got {self.team_size!r}")
+        if self.turn is not None and not _can_hold_turn(self.fields.get(self.turn)):
+            raise ValueError(
+                "turn must name a field that is State(int), for an agent's id, or "
+                f'State(bool, "everyone"), got {self.turn!r}'
+            )
 
     @property
     def has_python_rules(self) -> bool:

@@ -31,7 +31,9 @@ class Hanabi(Environment):
     num_cards_of_rank: Annotated[tuple[Count, ...], Field(min_length=1, max_length=5)] = (3, 2, 2, 2, 1)
     max_info_tokens: Compiled[Count] = 8
     max_life_tokens: Compiled[Count] = 3
-    misplay_penalty: NonNegativeFloat = 0.5  # shaped
+    shaped: Compiled[bool] = False
+    hint_bonus: NonNegativeFloat = 0.5
+    misplay_penalty: NonNegativeFloat = 1.0
 
     @cached_property
     def tables(self) -> Tables:
@@ -53,7 +55,11 @@ class Hanabi(Environment):
         sees = observation(tables, self.card_knowledge, self.max_info_tokens, self.max_life_tokens)
         moves = Discrete(len(tables.move_kind))
         return Spec(
-            groups={"players": Group(self.num_players, sees, moves, masked=True, bounds=(0, 1), shaped=True)},
+            groups={
+                "players": Group(
+                    self.num_players, sees, moves, masked=True, bounds=(0, 1), shaped=self.shaped
+                )
+            },
             fields={
                 "deck": State(np.int8, len(tables.deck)),  # in the order of the draws
                 # For each slot of each hand: its card, the cards that it may be, and the set of its hints.
@@ -69,6 +75,7 @@ class Hanabi(Environment):
             },
             metrics=["fireworks", "misplays"],
             world_reward="mean",
+            turn="mover",
         )
 
     def reset(self) -> None:
@@ -118,10 +125,15 @@ class Hanabi(Environment):
             field[player, -1] = last
         return card
 
-    def _play(self, card: int) -> None:
-        """A card scores if it is the next of its firework. Otherwise it is discarded, and costs a life."""
+    def _fits(self, card: int) -> bool:
+        """Whether it is the next of its firework."""
         colour, rank = divmod(card, self.tables.num_ranks)
-        if rank == self.fireworks[colour]:
+        return rank == self.fireworks[colour]
+
+    def _play(self, card: int) -> None:
+        """A card that fits scores. Any other is discarded, and costs a life."""
+        colour, rank = divmod(card, self.tables.num_ranks)
+        if self._fits(card):
             self.fireworks[colour] += 1
             self.last_scored = True
             self.players.reward = 1
@@ -135,7 +147,8 @@ class Hanabi(Environment):
             self.metrics.misplays += 1
             forfeit = self.fireworks.sum() if self.life_tokens == 0 else 0
             self.players.reward = -forfeit
-            self.players.shaped_reward = forfeit - self.misplay_penalty
+            if self.shaped:
+                self.players.shaped_reward = forfeit - self.misplay_penalty
 
     def _hint(self, player: int, hint: int) -> None:
         """The player learns which of its cards are of this colour or rank, and so which are not."""
@@ -144,6 +157,10 @@ class Hanabi(Environment):
         self.possible[player] &= np.where(touched, named, ~named)
         self.told[player] |= touched << hint
         self.info_tokens -= 1
+        if self.shaped:
+            newest = (touched * np.arange(len(touched))).max()
+            fits = self._fits(self.hands[player, newest])
+            self.players.shaped_reward = self.hint_bonus if fits else -self.hint_bonus
 
     def observe(self) -> None:
         tables, obs = self.tables, self.players.obs
@@ -189,18 +206,13 @@ class Hanabi(Environment):
 
     def _is_legal(self, move: int) -> bool:
         tables = self.tables
-        kind, hand = (
-            tables.move_kind[move],
-            self.hands[(self.mover + tables.move_offset[move]) % self.num_players],
-        )
+        kind = tables.move_kind[move]
+        hand = self.hands[(self.mover + tables.move_offset[move]) % self.num_players]
         if kind in (PLAY, DISCARD):
             has_card = hand[tables.move_slot[move]] != NO_CARD
             return has_card and (kind == PLAY or self.info_tokens < self.max_info_tokens)
-        return (
-            kind != PASS
-            and self.info_tokens > 0
-            and _has(tables.cards_of_hint[tables.move_hint[move]], hand).any()
-        )
+        touches = bool(_has(tables.cards_of_hint[tables.move_hint[move]], hand).any())
+        return kind != PASS and self.info_tokens > 0 and touches
 
     def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
         return draw(data, self.tables, self.max_info_tokens, self.max_life_tokens)

@@ -48,7 +48,7 @@ def draw(data: Mapping[str, np.ndarray], tables: Tables, info_tokens: int, life_
             canvas.disc((LEFT + 0.26 + DISCARD_SIDE * i, y), 0.17, ink if i < left else FAINT)
 
     canvas.text((LEFT / 2, -below_hands - 2), "discards", 0.3, INK)
-    for i, card in enumerate(np.repeat(np.arange(len(tables.copies)), data["discarded"])):
+    for i, card in enumerate(np.repeat(np.arange(len(tables.copies)), data["discarded"]).tolist()):
         row, column = divmod(i, DISCARDS_IN_ROW)
         centre = LEFT + 0.26 + DISCARD_SIDE * column, -below_hands - 2 - DISCARD_SIDE * row
         _card(canvas, centre, 0.9 * DISCARD_SIDE, card, tables)

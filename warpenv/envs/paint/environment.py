@@ -151,6 +151,7 @@ class Paint(Environment):
             fields=fields,
             sizes=sizes,
             metrics=("winner", "turns", *ENDINGS),
+            turn="mover",
             team_size=32,  # one member plays, so more than a warp would only wait
         )
 
