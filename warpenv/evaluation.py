@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from warpenv.recording import Recorder, Recording
 from warpenv.report import CSV, JSON, REPORT_FILES, Report, Row, cell
 from warpenv.runtime.cores import share_cores
 from warpenv.runtime.random_stream import RandomStream
+from warpenv.runtime.seeding import Seed
+from warpenv.seats import are_competitive, returns_by_seat, winners
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
 
@@ -36,10 +38,22 @@ class Evaluation:
         """The default report: for each policy, means over episodes of returns, the length and the metrics.
 
         A return is a group's, per agent, and `_sd` is its spread. A column whose name is already taken gets
-        the prefix `metric_`, or `group_` for a return.
+        the prefix `metric_`, or `group_` for a return. A constant-sum game also gets `seat_columns`.
         """
         rows = [run._row(policy) for policy, run in runs.items()]
+        if are_competitive([run.returns for run in runs.values()]):
+            by_seat = seat_columns(runs, win_rates=True)
+            rows = [row | by_seat[row["policy"]] for row in rows]
         return Report(env, rows, rows)
+
+    def part(self, replicas: slice) -> "Evaluation":
+        """The episodes of those replicas. The recording stays whole."""
+        return replace(
+            self,
+            returns={group: returns[replicas] for group, returns in self.returns.items()},
+            lengths=self.lengths[replicas],
+            metrics={name: totals[replicas] for name, totals in self.metrics.items()},
+        )
 
     def _row(self, policy: str) -> Row:
         row: Row = {"policy": policy, "episodes": len(self.lengths)}
@@ -51,6 +65,19 @@ class Evaluation:
         for name, totals in self.metrics.items():
             _add_column(row, name, totals.mean(dtype=float), prefix="metric_")
         return row
+
+
+def seat_columns(runs: Mapping[str, Evaluation], win_rates: bool) -> dict[str, Row]:
+    """For each policy, the mean return of each seat, and its share of wins beside the share of ties."""
+    columns = {}
+    for policy, seats in zip(runs, returns_by_seat([run.returns for run in runs.values()]), strict=True):
+        row: Row = {f"return_{seat}": cell(returns.mean()) for seat, returns in seats.items() if "." in seat}
+        if win_rates and len(seats) > 1:
+            won = winners(np.stack(list(seats.values()), -1))
+            row |= {f"win_rate_{seat}": cell(each.mean()) for seat, each in zip(seats, won.T, strict=True)}
+            row["tie_rate"] = cell((~won.any(1)).mean())
+        columns[policy] = row
+    return columns
 
 
 def report_files_of(env: Environment) -> tuple[str, ...]:
@@ -68,7 +95,7 @@ def _add_column(row: Row, name: str, value: float | np.floating, prefix: str) ->
 def evaluate(
     sim: Simulator,
     policy: PolicyFunction,
-    seed: int | None = 0,
+    seed: Seed = 0,
     record: Iterable[str] | None = None,
     replicas: Sequence[int] | None = None,
 ) -> Evaluation:

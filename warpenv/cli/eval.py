@@ -7,36 +7,53 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from warpenv.cli import _options
 
+if TYPE_CHECKING:
+    from warpenv.cli._contestants import Contestants
+    from warpenv.evaluation import Evaluation
+    from warpenv.report import Report
+
 
 @click.command()
-@click.argument("target", metavar="ENV|RUN")
+@click.argument("targets", nargs=-1, required=True, metavar="ENV|RUN...")
 @click.option(
     "--policy",
     "policy_names",
     multiple=True,
     metavar="NAME",
-    help="random (the default), constant:VALUE, constant:GROUP=VALUE,… or the environment's. Repeatable.",
+    help="random (the default), constant:VALUE, constant:GROUP=VALUE,…, the environment's, or a run.",
 )
 @click.option(
     "--play",
     "played",
     multiple=True,
-    metavar="GROUP=POLICY",
-    help="Have a fixed policy play this group, under every policy that is compared. Repeatable.",
+    metavar="SEAT=POLICY",
+    help="Have this policy or run play a GROUP, GROUP.INDEX or GROUP.FIRST-LAST throughout. Repeatable.",
 )
+@click.option("--cross-play", is_flag=True, help="Play each policy with each other, and draw the matrix.")
+@click.option(
+    "--rows",
+    multiple=True,
+    metavar="SEAT",
+    help="What a row's policy plays. By default the first group, or a lone group's first agent.",
+)
+@click.option("--win-rates", is_flag=True, help="Report them by seat, even if the game is not constant-sum.")
 @click.option(
     "--data",
     type=click.Path(exists=True, path_type=Path),
     help="Reference data for the environment's policies and report.",
 )
 @click.option(
-    "--num-envs", type=click.IntRange(min=1), default=64, show_default=True, help="Episodes a policy."
+    "--num-envs",
+    type=click.IntRange(min=1),
+    default=64,
+    show_default=True,
+    help="Episodes of each policy or pair.",
 )
 @click.option("--record", multiple=True, metavar="FIELD", help="A field, or action, to save. Repeatable.")
 @click.option("--replica", "replicas", multiple=True, type=int, help="One to record; by default 0.")
@@ -55,9 +72,12 @@ from warpenv.cli import _options
 @_options.seed
 @_options.as_json
 def command(
-    target: str,
+    targets: tuple[str, ...],
     policy_names: tuple[str, ...],
     played: tuple[str, ...],
+    cross_play: bool,
+    rows: tuple[str, ...],
+    win_rates: bool,
     data: Path | None,
     num_envs: int,
     record: tuple[str, ...],
@@ -73,38 +93,36 @@ def command(
 ) -> None:
     """Play whole episodes of ENV under each policy, and write a report that compares them.
 
-    RUN is a folder or a checkpoint from `warpenv train`. Its policy, `trained`, comes before any others.
+    RUN is a folder or a checkpoint from `warpenv train`, or a folder of seeds. The runs' policies come before
+    any others, and a lone run's is called `trained`.
     """
     from tqdm import tqdm
 
+    from warpenv.animation import animate
+    from warpenv.cli._contestants import Contestants
     from warpenv.evaluation import evaluate, report_files_of
-    from warpenv.policies import find_policy, with_groups_played_by
+    from warpenv.policies import with_groups_played_by
     from warpenv.recording import chosen_replicas
-    from warpenv.registry import make, resolve
+    from warpenv.registry import make
     from warpenv.report import JSON, cell, require_room
-    from warpenv.train.runs.checkpoint import Checkpoint, is_run
-    from warpenv.train.runs.playback import edits_since, environment_of, save_gif, trained_policy
 
     if replicas and not record:
         raise ValueError("--replica chooses what --record saves, and no field is recorded")
-    policies, warning = {}, ""
-    if is_run(target):
-        checkpoint = Checkpoint.load(target)
-        env = environment_of(checkpoint, allow_code, **settings)
-        policies["trained"] = trained_policy(checkpoint, greedy, allow_code=allow_code)
-        if edits := edits_since(checkpoint, env):
-            warning = f"The project has changed since the training: {'; '.join(edits)}."
-            click.echo(f"Warning: {warning}", err=True)
-    elif greedy:
-        raise ValueError(
-            f"--greedy is for a run's trained policies, and {target} is not a run or a checkpoint"
+    if rows and not cross_play:
+        raise ValueError("--rows chooses the sides of --cross-play, which is not given")
+    if cross_play and (record or gif):
+        raise ValueError("--cross-play neither records nor animates: choose one pair, with --play")
+    chosen = Contestants(targets, policy_names, played, settings, data, greedy, allow_code)
+    if chosen.warning:
+        click.echo(f"Warning: {chosen.warning}", err=True)
+    if cross_play:
+        _cross_play(
+            chosen, rows, out, as_json, episodes=num_envs, seed=seed, device=device, win_rates=win_rates
         )
-    else:
-        env, policy_names = resolve(target, **settings), policy_names or ("random",)
-    policies |= {name: find_policy(env, name, data) for name in policy_names}
-    opponents = _policies_by_group(played)
-    fixed = {group: find_policy(env, name, data) for group, name in opponents.items()}
-    policies = {name: with_groups_played_by(policy, fixed) for name, policy in policies.items()}
+        return
+
+    env = chosen.env
+    policies = {name: with_groups_played_by(policy, chosen.fixed) for name, policy in chosen.policies.items()}
     replicas = chosen_replicas(replicas or (0,), num_envs)
     recordings = _recording_names(policies) if record else {}
     if out is not None:
@@ -112,7 +130,7 @@ def command(
         for file_name in recordings.values():
             _require_no_other_file(out / file_name)
     first = next(iter(policies))
-    animations = [] if gif is None else [save_gif(env, policies[first], gif, device, seed)]
+    animations = [] if gif is None else [animate(env, policies[first], seed, device).save(gif)]
 
     runs = {}
     for name, policy in tqdm(policies.items(), unit="policy", leave=False, disable=None):
@@ -121,8 +139,13 @@ def command(
             runs[name] = evaluate(sim, policy.build(sim), seed, [*env.report_fields, *record], recorded_in)
 
     report = env.report(runs, data)
-    notes = [f"In every row, the group {group} plays {name}." for group, name in opponents.items()]
-    report = replace(report, note=" ".join(filter(None, [report.note, *notes, warning])))
+    if win_rates or any("." in seat for seat in chosen.fixed):
+        report = _with_seats(report, runs, win_rates)
+    notes = [
+        f"In every row, the {'seat' if '.' in seat else 'group'} {seat} plays {name}."
+        for seat, name in chosen.fixed_names.items()
+    ]
+    report = replace(report, note=" ".join(filter(None, [report.note, *notes, chosen.warning])))
     out = out or _options.new_folder("eval")
     written = report.save(out) + animations
     for name, file_name in recordings.items():
@@ -136,15 +159,25 @@ def command(
     click.echo(f"Wrote {', '.join(map(str, written))}", err=True)
 
 
-def _policies_by_group(played: Iterable[str]) -> dict[str, str]:
-    """The name of the policy for each group that `--play` names."""
-    names = {}
-    for text in played:
-        group, _, name = text.partition("=")
-        if not name or group in names:
-            raise ValueError(f"--play takes GROUP=POLICY, at most once for a group; got {text!r}")
-        names[group] = name
-    return names
+def _cross_play(
+    chosen: "Contestants", rows: tuple[str, ...], out: Path | None, as_json: bool, **options: Any
+) -> None:
+    from warpenv.train.studies.crossplay import NAME, cross_play
+    from warpenv.train.studies.results import require_room
+
+    if out is not None:
+        require_room(out, NAME)
+    results = cross_play(chosen.env, chosen.policies, rows, others=chosen.fixed, **options)
+    _options.show(results, results.save(out or _options.new_folder("eval")), as_json)
+
+
+def _with_seats(report: "Report", runs: "dict[str, Evaluation]", win_rates: bool) -> "Report":
+    """The report, with the figures of each seat in the summary of each policy."""
+    from warpenv.evaluation import seat_columns
+
+    columns = seat_columns(runs, win_rates)
+    summary = [row | columns.get(row.get("policy", ""), {}) for row in report.summary]
+    return replace(report, summary=summary, rows=summary if report.rows == report.summary else report.rows)
 
 
 def _recording_names(policies: Iterable[str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from warpenv import registry
 from warpenv.declare.environment import Environment
 from warpenv.evaluation import evaluate, try_out
 from warpenv.policies import FixedPolicy, GroupActions, find_policy
+from warpenv.seats import TIE_TOLERANCE
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
@@ -21,8 +22,6 @@ from warpenv.train.collect.rows import each_part
 from warpenv.train.collect.skipping import Skipper, can_skip
 from warpenv.train.execution import Execution
 from warpenv.train.policy import PolicyNetwork
-
-TIE_TOLERANCE = 1e-3  # returns are float32 sums
 
 
 class SelfPlayConfig(BaseModel):

@@ -1,24 +1,24 @@
 """Playing a checkpoint's policies: for evaluation, the report and animations."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from warpenv import registry
+from warpenv.animation import Animation, animate
 from warpenv.declare.environment import Environment
-from warpenv.evaluation import evaluate, seeded_draws
-from warpenv.files import atomic_path
-from warpenv.policies import FixedPolicy, Player, PolicyFunction, find_policy
+from warpenv.evaluation import evaluate
+from warpenv.policies import FixedPolicy, Player, find_policy, put_rows
 from warpenv.report import Report
 from warpenv.runtime.random_stream import RandomStream
 from warpenv.sim.inputs import ActionDict
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import Step
 from warpenv.train.collect.actor import Actor
+from warpenv.train.collect.seated import play_seated
 from warpenv.train.networks import ModelFactory
 from warpenv.train.runs.checkpoint import Checkpoint, CheckpointLike, as_checkpoint
 from warpenv.train.runs.fingerprint import Fingerprint
@@ -27,7 +27,6 @@ from warpenv.train.runs.players import fixed_player, load_policy, model_of
 from warpenv.train.runs.resuming import changes_since
 
 MAX_REPORT_STEPS = 10_000  # of an episode with no time limit, which a greedy policy may never end
-MAX_FRAMES = 1000  # of an animation
 
 
 def environment_of(checkpoint: Checkpoint, allow_code: bool = False, /, **settings: object) -> Environment:
@@ -73,30 +72,53 @@ def trained_policy(
     loaded = as_checkpoint(checkpoint)
     config = loaded.header.config
 
-    def player(sim: Simulator, name: str) -> Player:
+    def cast(sim: Simulator, name: str) -> Actor | Player:
         if players and name in players:
             return players[name]
         group, model = config.for_group(name), (models or {}).get(name)
         code = group.script or (group.model if model is None else None)
         if code and not allow_code:
-            raise ValueError(f"the group {name!r} needs {code!r}: pass it in, or pass allow_code=True")
+            raise ValueError(
+                f"the group {name!r} needs {code!r}: pass it in, or pass allow_code=True or --allow-code"
+            )
         if not group.has_network:
             return fixed_player(sim, name, group)
-        actor = Actor(load_policy(sim, name, loaded, model_of(group, model)), sim.num_envs)
-        return partial(actor.play, greedy=greedy)
+        return Actor(load_policy(sim, name, loaded, model_of(group, model)), sim.num_envs)
 
-    def build(sim: Simulator) -> PolicyFunction:
+    def cast_of(sim: Simulator, names: Iterable[str]) -> _Cast:
         with RandomStream(0, torch.device("cpu")).active():  # building a network draws its first weights
-            cast = {name: player(sim, name) for name in sim.groups}
-        draws = nullcontext if seed is None else RandomStream(seed, sim.device).active
+            return _Cast(sim, {name: cast(sim, name) for name in names}, greedy, seed)
 
-        def play(step: Step) -> ActionDict:
-            with draws():
-                return {name: each(step) for name, each in cast.items()}
+    return FixedPolicy(
+        build=lambda sim: cast_of(sim, sim.groups).play,
+        settings={"stack": config.stack},
+        build_for_rows=lambda sim, names: cast_of(sim, names).play_rows,
+    )
 
-        return play
 
-    return FixedPolicy(build, {"stack": config.stack})
+class _Cast:
+    """The players of some groups of one simulator."""
+
+    def __init__(
+        self, sim: Simulator, players: Mapping[str, Actor | Player], greedy: bool, seed: int | None
+    ) -> None:
+        self.sim, self.players, self.greedy = sim, players, greedy
+        self.draws = nullcontext if seed is None else RandomStream(seed, sim.device).active
+
+    def play(self, step: Step) -> ActionDict:
+        with self.draws():
+            return {
+                name: player.play(step, self.greedy) if isinstance(player, Actor) else player(step)
+                for name, player in self.players.items()
+            }
+
+    def play_rows(self, step: Step, rows: Mapping[str, Tensor], actions: ActionDict) -> None:
+        with self.draws():
+            for name, player in self.players.items():
+                if isinstance(player, Actor):
+                    play_seated(player, step, rows[name], actions[name], self.greedy)
+                else:
+                    put_rows(self.sim, {name: player(step)}, {name: rows[name]}, actions)
 
 
 def final_report(
@@ -120,24 +142,10 @@ def final_report(
     return env.report(runs)
 
 
-def save_gif(
-    env: Environment, policy: FixedPolicy, path: str | os.PathLike[str], device: str, seed: int
-) -> Path:
-    """Animate one episode, or its first `MAX_FRAMES` states. Raises ValueError if `env` has no `render`."""
-    from PIL import Image
-
-    if type(env).render is Environment.render:
-        raise ValueError(f"{type(env).__name__} defines no render(), so it cannot be animated")
-    with registry.make(env, 1, device, "next_step", **policy.settings) as sim:
-        play, step = policy.build(sim), sim.reset(seed=seed)
-        frames = [Image.fromarray(sim.render())]
-        with seeded_draws(seed, sim.device):
-            while len(frames) < MAX_FRAMES and not (step.terminated | step.truncated):
-                step = sim.step(play(step))
-                frames.append(Image.fromarray(sim.render()))
-    first, *rest = frames
-    with atomic_path(path) as temporary:
-        first.save(
-            temporary, "GIF", save_all=True, append_images=rest, duration=1000 / env.render_fps, loop=0
-        )
-    return Path(path)
+def animate_run(
+    run: CheckpointLike, greedy: bool = False, seed: int = 0, device: str = "auto", allow_code: bool = False
+) -> Animation:
+    """One episode of a run's policies, for a notebook or a file. The errors are those of `warpenv eval`."""
+    checkpoint = as_checkpoint(run)
+    policy = trained_policy(checkpoint, greedy, allow_code=allow_code)
+    return animate(environment_of(checkpoint, allow_code), policy, seed, device)
