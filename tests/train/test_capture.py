@@ -1,5 +1,6 @@
 """What a CUDA graph will capture runs on torch's `meta` device, where any read-back fails."""
 
+import functools
 import itertools
 import typing
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import warpenv
+from tests.train.batches import QUICK_CASES, SLOW_CASES, batch_of, config_of, iterated
 from tests.train.test_memory import EVENTFUL, OwnGRU
 from tests.train.toys import Dial
 from warpenv.runtime import memory
@@ -90,17 +92,23 @@ def run_graphs_on_meta(monkeypatch):
     monkeypatch.setattr(torch, "_fused_adam_", fused_adam)
 
     def run(trainer, models=None):
-        while len(calls) < len(functions) and trainer.iteration < 1000:  # some learn only after a warm-up
-            trainer.iterate()
+        return replay(
+            trainer.iterate, lambda: Trainer(MetaSimulator(trainer.sim), trainer.config, models=models)
+        )
+
+    def replay(iterate, make_twin):
+        for _ in range(1000):  # some learn only after a warm-up
+            if len(calls) < len(functions):
+                iterate()
         count = len(functions)
         assert len(calls) == count >= 2, "the rollout and the update are a graph each"
-        twin = Trainer(MetaSimulator(trainer.sim), trainer.config, models=models)
+        twin = make_twin()
         for number, arguments in calls.items():
             assert functions[count + number](*map(on_meta, arguments)).is_meta
         functions.clear(), calls.clear()
         return twin
 
-    run.forget = functions.clear
+    run.forget, run.replay = functions.clear, replay
     return run
 
 
@@ -131,6 +139,14 @@ def test_no_algorithm_reads_back_inside_a_graph(run_graphs_on_meta, algorithm, n
         ran.append(network)
     unused = ALGORITHMS[algorithm].unused_network_settings
     assert all(network in ran for network in networks if network.keys().isdisjoint(unused))
+
+
+@pytest.mark.parametrize("cases", [QUICK_CASES, pytest.param(SLOW_CASES, marks=pytest.mark.slow)])
+def test_no_batch_of_seeds_reads_back_inside_a_graph(run_graphs_on_meta, cases):
+    for env, settings in cases.values():
+        make = functools.partial(batch_of, env, [config_of(settings)] * 2, [0, 1])
+        iterate = functools.partial(iterated, make(), 1)
+        run_graphs_on_meta.replay(iterate, functools.partial(make, wrap=MetaSimulator))
 
 
 def test_a_users_recurrent_model_and_a_past_opponent_read_nothing_back(run_graphs_on_meta):

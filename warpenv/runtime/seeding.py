@@ -8,6 +8,10 @@ import numpy as np
 Seed = int | Sequence[int | None] | np.ndarray | None
 
 
+class Blocks(tuple[int, ...]):
+    """Seeds that each key an equal block of a simulator's replicas, as they would key a simulator alone."""
+
+
 def _mix(x: np.ndarray) -> np.ndarray:
     """One output of SplitMix64 (Steele, Lea and Flood, 2014), a bijection of 64-bit words."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
@@ -27,6 +31,14 @@ def consecutive(first: object, count: int) -> np.ndarray:
     return np.arange(count, dtype=np.uint64) + np.uint64(checked(first))
 
 
+def states(seeds: Sequence[int], *counters: int | Sequence[int]) -> np.ndarray:
+    """For each seed, the int64 at which its stream of these `counters` starts."""
+    words = _mix(np.array(seeds, np.uint64))
+    for counter in counters:
+        words = _mix(words + np.array(counter, np.uint64))
+    return words.view(np.int64)
+
+
 def entropy() -> int:
     return secrets.randbits(64)
 
@@ -34,7 +46,11 @@ def entropy() -> int:
 def keys(seed: Seed, num_envs: int, first_replica: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Keys (envs, 2) as int32, and which replicas got one. A list's seed gives the key of its replica 0."""
     given = np.ones(num_envs, bool)
-    if isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str):
+    if isinstance(seed, Blocks):
+        block = num_envs // len(seed)
+        seeds = np.repeat(np.array([checked(each) for each in seed], np.uint64), block)
+        replicas = np.arange(num_envs, dtype=np.uint64) % np.uint64(block)
+    elif isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str):
         if len(seed) != num_envs:
             raise ValueError(f"expected one seed for each of {num_envs} replicas, got {len(seed)}")
         if isinstance(seed, np.ndarray) and seed.dtype == np.uint64 and seed.ndim == 1:

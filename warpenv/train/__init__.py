@@ -6,13 +6,16 @@ Each part imports only those before it: the networks here, `collect`, `algorithm
 from warpenv.train.collect.actor import Policy
 from warpenv.train.collect.assessment import Assessment
 from warpenv.train.networks import Inputs, ModelSpec
+from warpenv.train.runs.batches.member import Member
 from warpenv.train.runs.callbacks import Callback
 from warpenv.train.runs.checkpoint import Checkpoint
 from warpenv.train.runs.config import TrainConfig
+from warpenv.train.runs.learning import DivergedError
+from warpenv.train.runs.many import Run, batches_of, train_many, train_seeds
 from warpenv.train.runs.playback import trained_policy
 from warpenv.train.runs.players import load_policy
 from warpenv.train.runs.run import train
-from warpenv.train.runs.trainer import DivergedError, Trainer
+from warpenv.train.runs.trainer import Trainer
 
 __all__ = [
     "Assessment",
@@ -20,11 +23,16 @@ __all__ = [
     "Checkpoint",
     "DivergedError",
     "Inputs",
+    "Member",
     "ModelSpec",
     "Policy",
+    "Run",
     "TrainConfig",
     "Trainer",
+    "batches_of",
     "load_policy",
     "train",
+    "train_many",
+    "train_seeds",
     "trained_policy",
 ]

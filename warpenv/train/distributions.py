@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from warpenv.schema import Actions
+from warpenv.train.draws import TORCH_DRAWS
 
 # "discrete" (..., branches) and "continuous" (..., values), whichever of the two the group has
 Action = dict[str, Tensor]
@@ -75,7 +76,7 @@ class MaskedMultiCategorical:
             # Zero at impossible choices and positive thresholds up to its maximum: however the running sum
             # is rounded, some choice reaches the threshold, and only a possible one can.
             reach = probs.cumsum(0).mul_(probs.sign())
-            threshold = (fraction * reach.amax(0)).clamp_(min=torch.finfo(torch.float32).tiny)
+            threshold = (fraction * reach.amax(0)).clamp(min=torch.finfo(torch.float32).tiny)
             choices.append((reach >= threshold).max(0).indices)
         return self._as_actions(choices)
 
@@ -125,6 +126,8 @@ class ActionDistribution:
     None, and `log_std` is (continuous values,), (rows, continuous values) or None.
     """
 
+    draws = TORCH_DRAWS  # what it samples with; the policy sets it
+
     def __init__(
         self, outputs: Tensor, mask: Tensor | None, log_std: Tensor | None, actions: Actions
     ) -> None:
@@ -138,15 +141,18 @@ class ActionDistribution:
             self.choices = MaskedMultiCategorical(logits, mask, actions.branches)
 
     def draw(self, greedy: bool = False) -> Action:
-        """An action for each row: sampled from torch's default generator, or the likeliest."""
+        """An action for each row: sampled, or the likeliest."""
         action = {}
         if self.choices is not None:
-            chosen = self.choices.mode() if greedy else self.choices.sample()
+            chosen = self.choices.mode() if greedy else self._sampled(self.choices)
             action["discrete"] = chosen.view(self.rows, -1)
         if self.gaussian is not None:
             mean, log_std = self.gaussian
-            action["continuous"] = mean if greedy else mean + log_std.exp() * torch.randn_like(mean)
+            action["continuous"] = mean if greedy else mean + log_std.exp() * self.draws.normal_like(mean)
         return action
+
+    def _sampled(self, choices: MaskedMultiCategorical) -> Tensor:
+        return choices.sample(uniform=self.draws.for_choices(choices.action_shape))
 
     def log_prob(self, action: Action) -> Tensor:
         """The log-probability, or log-density, of whole actions: (rows,)."""

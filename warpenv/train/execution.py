@@ -99,19 +99,20 @@ class Execution:
             function.enabled = enabled
 
     def padded(self, rows: Tensor, at_least: int, padding_row: int) -> Tensor:
-        """Lengthen `rows` to `at_least` times a power of two, where each size is captured or compiled.
+        """Lengthen (..., rows) to `at_least` times a power of two, where each size is captured or compiled.
 
         With CUDA graphs every process must call this, and all get the same size. Otherwise rows cost more and
         a CPU graph less, so they are lengthened only to the next of `SIZES_AN_OCTAVE` sizes.
         """
+        length = rows.shape[-1]
         if self.graphs or self.compile:
-            needed = distributed.largest(len(rows), self.device) if self.graphs else len(rows)
+            needed = distributed.largest(length, self.device) if self.graphs else length
             size = at_least
             while size < needed:
                 size *= 2
         else:
-            size = rounded_up(len(rows), SIZES_AN_OCTAVE)
-        return torch.nn.functional.pad(rows, (0, size - len(rows)), value=padding_row)
+            size = rounded_up(length, SIZES_AN_OCTAVE)
+        return torch.nn.functional.pad(rows, (0, size - length), value=padding_row)
 
     def release_graphs(self) -> None:
         """Free every graph. A function that is called again is warmed up and captured again."""

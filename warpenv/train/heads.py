@@ -41,7 +41,7 @@ def _epsilon_greedy_logits(values: Tensor, epsilon: Tensor | float) -> Tensor:
     """Both are (choices, branches, rows)."""
     allowed = values != _FORBIDDEN
     uniform = allowed / allowed.sum(0)
-    greedy = torch.zeros_like(values).scatter_(0, values.max(0, keepdim=True).indices, 1.0)
+    greedy = torch.zeros_like(values).scatter(0, values.max(0, keepdim=True).indices, 1.0)
     return torch.lerp(greedy, uniform, epsilon).log().clamp(min=_FORBIDDEN)
 
 
@@ -73,7 +73,7 @@ class ActionValues(ActionDistribution):
 
     def draw(self, greedy: bool = False) -> Action:
         """The best action of each row, unless this policy is ε-greedy and `greedy` is false."""
-        chosen = self._values.mode() if greedy or self._epsilon is None else self.choices.sample()
+        chosen = self._values.mode() if greedy or self._epsilon is None else self._sampled(self.choices)
         return {"discrete": chosen.view(self.rows, -1)}
 
     def q_values(self) -> Tensor:
@@ -103,7 +103,7 @@ class SquashedGaussian(ActionDistribution):
         self.gaussian = mean, (log_std + own_log_std).clamp(*LOG_STD_RANGE)
 
     def draw(self, greedy: bool = False) -> Action:
-        """An action for each row: sampled from torch's default generator, or tanh of the mean."""
+        """An action for each row: sampled, or tanh of the mean."""
         return {"continuous": super().draw(greedy)["continuous"].tanh()}
 
     def rsample(self) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,15 @@
 """The members axis: several networks of one shape, each with its own rows, run as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from warpenv.train.tracing import leaves, mapped
+
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -13,8 +17,8 @@ class Members:
     """Who owns each row of a rollout: `count` members take `run` neighbouring rows each, in turn.
 
     Rows count agents first, then replicas. So a member for each agent is `Members(agents, run=1)`, and a
-    member for each n-th replica is `Members(n, run=agents)`. A batch is *regular* if it is made of whole
-    turns, as the rollout is. Every member then has as many rows, and one batched product serves all.
+    member for each of n seeds has a `run` of its replicas times the agents. A batch is *regular* if it is
+    made of whole turns, as the rollout is. Every member then has as many rows, and one product serves all.
     """
 
     count: int = 1
@@ -45,6 +49,35 @@ class Members:
 ONE_MEMBER = Members()
 
 
+def stacked(modules: Sequence[AnyModule]) -> AnyModule:
+    """The first of these modules, with the weights and kept buffers of all along a new leading axis."""
+    states = [module.state_dict() for module in modules]
+    for name, tensor in modules[0].state_dict(keep_vars=True).items():
+        tensor.data = torch.stack([state[name] for state in states])
+    return modules[0]
+
+
+def for_each_member(function: Callable[..., Any], arguments: tuple, randomness: str) -> Any:
+    """Every member's `function(*arguments)`, through `torch.vmap`, whose option `randomness` is.
+
+    Arguments and results are nested tuples, lists and dicts. Their tensors have a leading axis of members,
+    and their other values are the same for all.
+    """
+    results = []
+
+    def on_tensors(tensors: list[Tensor]) -> list[Tensor]:
+        results.append(function(*_with_tensors(arguments, tensors)))
+        return leaves(results, Tensor)
+
+    by_member = torch.vmap(on_tensors, randomness=randomness)(leaves(arguments, Tensor))
+    return _with_tensors(results.pop(), by_member)
+
+
+def _with_tensors(tree: Any, tensors: list[Tensor]) -> Any:
+    remaining = iter(tensors)
+    return mapped(lambda _: next(remaining), tree, Tensor)
+
+
 class Stacked(nn.Module):
     """Modules of one shape as one, `module`, whose weights and kept buffers have a leading axis of members.
 
@@ -53,10 +86,7 @@ class Stacked(nn.Module):
 
     def __init__(self, modules: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.module = modules[0]
-        states = [module.state_dict() for module in modules]
-        for name, tensor in self._tensors().items():
-            tensor.data = torch.stack([state[name] for state in states])
+        self.module = stacked(modules)
 
     def forward(self, method: str, *arguments: Any) -> Any:
         """One member's call. Use `each`, which puts that member's weights in place."""
@@ -67,23 +97,10 @@ class Stacked(nn.Module):
 
         `inputs` is a named tuple. `own` replaces the fields that differ by member, and has that axis too.
         """
-        nones: list[int] = []  # vmap returns only tensors
 
-        def call(tensors: dict[str, Tensor], own: dict[str, Any]) -> Any:
+        def call(weights: dict[str, Tensor], own: dict[str, Any]) -> Any:
             arguments = method, inputs._replace(**own)
-            results = torch.func.functional_call(self, tensors, arguments, tie_weights=False)
-            if isinstance(results, Tensor):
-                return results
-            nones.extend(place for place, result in enumerate(results) if result is None)
-            return [result for result in results if result is not None]
+            results = torch.func.functional_call(self, weights, arguments, tie_weights=False)
+            return results if isinstance(results, Tensor) else tuple(results)
 
-        tensors = {f"module.{name}": tensor for name, tensor in self._tensors().items()}
-        results = torch.vmap(call, randomness="different")(tensors, own)
-        if isinstance(results, Tensor):
-            return results
-        for place in nones:
-            results.insert(place, None)
-        return tuple(results)
-
-    def _tensors(self) -> dict[str, Tensor]:
-        return self.module.state_dict(keep_vars=True)
+        return for_each_member(call, (self.state_dict(keep_vars=True), own), randomness="different")

@@ -60,7 +60,8 @@ class RunningMoments(nn.Module):
         if self.members.axis:
             weight = weight.view(-1, *[1] * (values.ndim - 1)).expand_as(values)
             terms = torch.stack([weight, weight * values, weight * values**2])
-            added = torch.zeros_like(self.sums).index_add_(1, _required(member), terms)
+            owner = _required(member).view(-1, *[1] * (values.ndim - 1)).expand_as(terms)
+            added = torch.zeros_like(self.sums).scatter_add_(1, owner, terms)
         else:
             total = weight @ values
             added = torch.stack([weight.sum().expand_as(total), total, weight @ values**2])
@@ -124,7 +125,7 @@ class _VectorNormaliser(nn.Module):
         self.register_buffer("measured", torch.from_numpy(measured), persistent=False)
 
     def forward(self, values: Tensor, member: Tensor | None) -> Tensor:
-        standardised = self.moments(values, member).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        standardised = self.moments(values, member).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
         return standardised if self.all_measured else torch.where(self.measured, standardised, values)
 
 

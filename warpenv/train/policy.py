@@ -14,6 +14,7 @@ from warpenv.sim.simulator import Simulator
 from warpenv.train.agent_models import AgentModels
 from warpenv.train.central import central_state, repeated
 from warpenv.train.distributions import Action, ActionDistribution
+from warpenv.train.draws import TORCH_DRAWS
 from warpenv.train.heads import ActionValues, SquashedGaussian
 from warpenv.train.layers import Dense
 from warpenv.train.members import ONE_MEMBER, Members
@@ -32,6 +33,7 @@ class PolicyNetwork(nn.Module):
 
     centre: Tensor  # of each continuous action's range
     half_width: Tensor
+    draws = TORCH_DRAWS  # what its distributions, and the algorithm that trains it, sample with
 
     def __init__(
         self, sim: Simulator, name: str, config: NetworkConfig, model: ModelFactory | None = None
@@ -227,10 +229,14 @@ class PolicyNetwork(nn.Module):
                 f"the model of {self.name!r} must give outputs of shape (rows, {self.outputs}); "
                 f"for {rows} rows it gave {tuple(outputs.shape)}"
             )
-        if self.config.head == "q_values":
-            return ActionValues(outputs.float(), mask, self.actions.branches)
         if log_std is not None and member is not None:
             log_std = log_std.index_select(0, member)
-        if self.config.head == "squashed_gaussian" and log_std is not None:
-            return SquashedGaussian(outputs.float(), log_std)
-        return ActionDistribution(outputs.float(), mask, log_std, self.actions)
+        distribution: ActionDistribution
+        if self.config.head == "q_values":
+            distribution = ActionValues(outputs.float(), mask, self.actions.branches)
+        elif self.config.head == "squashed_gaussian" and log_std is not None:
+            distribution = SquashedGaussian(outputs.float(), log_std)
+        else:
+            distribution = ActionDistribution(outputs.float(), mask, log_std, self.actions)
+        distribution.draws = self.draws
+        return distribution

@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from warpenv.train.collect.experience import Experience
@@ -13,7 +12,7 @@ NORMALISER_ROWS = 4096  # of a rollout, drawn at random, that each member's norm
 def rows_to_show(experience: Experience, rows: Tensor) -> Tensor:
     """The few of `rows`, drawn at random, that the normalisers learn from."""
     draws = min(len(rows), NORMALISER_ROWS * experience.policy.members.count)
-    return rows[torch.randint(len(rows), (draws,), device=rows.device)]
+    return rows[experience.policy.draws.integers(len(rows), draws, rows.device)]
 
 
 def update_normalisers(experience: Experience, rows: Tensor, counted: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ class RolloutAlgorithm(Algorithm):
 
     Tensors over the rollout are (steps + 1, envs, agents), and `rows` number the places in them.
     To make minibatches of one size, rows are padded with one of the last time, which has no weight in a loss.
-    Its settings have `minibatches` and `forced_critic_stride`.
+    Its settings have `minibatches` and `forced_critic_stride`. In a batch, rows have the axis of seeds.
     """
 
     learns_memory = learns_members = True
@@ -42,27 +42,36 @@ class RolloutAlgorithm(Algorithm):
             self.sequences = SequenceSampler(experience, minibatches, whole_replicas)
 
         times, envs, agents = experience.alive.shape
-        device = experience.alive.device
+        device, envs_of_seed = experience.alive.device, envs // self.seeds.count
         t = torch.arange(times, device=device).view(-1, 1, 1)
-        replica = torch.arange(envs, device=device).view(-1, 1)
+        replica = torch.arange(envs, device=device).view(-1, 1) % envs_of_seed
         self.before_last = t < times - 1
-        self.last_rows = self.sampler.size + torch.arange(envs * agents, device=device)
+        self.last_rows = experience.own_rows(
+            experience.size + torch.arange(envs_of_seed * agents, device=device)
+        )
         # A rollout may end on a forced step and bootstrap from its value. So the critic is trained on a
         # sample of forced steps: all at time 0, and every n-th one, staggered over the replicas.
         self.critic_sample = (t == 0) | ((t + replica) % settings.forced_critic_stride == 0)
 
-        self.may_skip = execution.speed.skip_forced and experience.may_be_forced and not self.sequences
-        self.packs = self._packing_pays()
+        # In a batch, the rows that one seed leaves out would shape the minibatches of all.
+        skips = execution.speed.skip_forced and not self.seeds.axis
+        self.may_skip = skips and experience.may_be_forced and not self.sequences
+        self.packs = skips and self._packing_pays()
         self.compiled_training_masks = execution.compiled(self.training_masks)
-        self.compiled_value = self.cpu_graphed(execution.compiled(self.value, self.may_skip))
+        self.compiled_value = self.cpu_graphed(execution.compiled(self.seeds.each(self.value), self.may_skip))
+
+    @property
+    def minibatch_rows(self) -> int:
+        """The rows of a rollout, over the `minibatches`."""
+        return self.experience.size // self.settings.minibatches
 
     def _packing_pays(self) -> bool:
         """Whether to pack sequences. Their shapes then vary, which suits neither a graph nor the compiler."""
         execution, policy = self.execution, self.policy
         is_eager = execution.device.type == "cpu" and not execution.compile
         can_pack = not (policy.own_model or self.network_takes_whole_replicas())
-        is_large = self.sampler.size // self.sampler.minibatches * policy.memory_size >= PACKING_PAYS_FROM
-        return execution.speed.skip_forced and is_eager and can_pack and is_large
+        is_large = self.minibatch_rows * policy.memory_size >= PACKING_PAYS_FROM
+        return is_eager and can_pack and is_large
 
     def network_takes_whole_replicas(self) -> bool:
         """Whether the policy's network, and not only the loss, needs each replica's agents side by side."""
@@ -91,7 +100,13 @@ class RolloutAlgorithm(Algorithm):
 
     def epoch(self, rows: Tensor) -> Iterable[Batch]:
         """One pass: minibatches of `rows`, or with memory, of all sequences."""
-        return map(self.batch_of, self.sequences.epoch()) if self.sequences else self.sampler.epoch(rows)
+        if self.sequences:
+            return map(self.batch_of, self.batches(self.sequences.epoch))
+        return self.batches(self.sampler.epoch, rows)
+
+    def batches(self, sample: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+        """The minibatches that a sampler's method gives each seed: (minibatches, *seeds, ...)."""
+        return self.seeds.one_by_one(self.seeds.each(sample)(*arguments))
 
     def batch_of(self, sequences: Tensor) -> Batch:
         """Where it pays, the sequences without the rows of the dead and of the agents that do not learn."""
@@ -104,18 +119,21 @@ class RolloutAlgorithm(Algorithm):
         """The values at `rows` and at the last time, and those of the final states at `truncated_rows`."""
         values, memories = self.values_of_sequences() if self.sequences else (self.values_of_rows(rows), None)
         final_values = torch.zeros_like(values)
-        if len(truncated_rows):
-            for chunk in truncated_rows.split(len(self.last_rows)):
-                memory = None if memories is None else self.experience.memory_before(chunk, memories)
-                final_values.view(-1).scatter_(0, chunk, self.compiled_value(chunk, True, memory)[0])
+        if truncated_rows.numel():
+            for chunk in map(Tensor.contiguous, truncated_rows.split(self.last_rows.shape[-1], -1)):
+                flat = chunk.flatten()
+                memory = None if memories is None else self.experience.memory_before(flat, memories)
+                value, _ = self.compiled_value(chunk, True, self.seeds.split(memory))
+                final_values.view(-1).scatter_(0, flat, value.flatten())
         return values, final_values
 
     def values_of_rows(self, rows: Tensor) -> Tensor:
         """V(s) at `rows` and at the last time."""
         # A forced step that is not among the rows keeps the value 0. With λ = 1 there, any value cancels.
         values = torch.zeros_like(self.experience.reward)
-        for chunk in (*rows.view(self.settings.minibatches, -1), self.last_rows):
-            values.view(-1).scatter_(0, chunk, self.compiled_value(chunk)[0])
+        chunks = self.seeds.one_by_one(rows.unflatten(-1, (self.settings.minibatches, -1)))
+        for chunk in (*chunks, self.last_rows):
+            values.view(-1).scatter_(0, chunk.flatten(), self.compiled_value(chunk)[0].flatten())
         return values
 
     def values_of_sequences(self) -> tuple[Tensor, Tensor]:
@@ -124,14 +142,14 @@ class RolloutAlgorithm(Algorithm):
         experience, policy = self.experience, self.policy
         values = torch.zeros_like(experience.reward)
         size = policy.critic_memory_size or policy.memory_size
-        memories = values.new_zeros(len(values), len(self.last_rows), size)
-        for chunk in map(self.batch_of, self.sequences.in_order()):
+        memories = values.new_zeros(len(values), self.last_rows.numel(), size)
+        for chunk in map(self.batch_of, self.batches(self.sequences.in_order)):
             value, memory = self.compiled_value(chunk)
             assert memory is not None
-            values.view(-1).scatter_(0, chunk.flatten(), value)
-            memories.view(-1, size).index_copy_(0, chunk.flatten(), memory.float())
+            values.view(-1).scatter_(0, chunk.flatten(), value.flatten())
+            memories.view(-1, size).index_copy_(0, chunk.flatten(), memory.float().reshape(-1, size))
         if experience.critic_memory is not None:  # for the next rollout
-            experience.critic_memory.copy_(experience.memory_before(self.last_rows, memories))
+            experience.critic_memory.copy_(experience.memory_before(self.last_rows.flatten(), memories))
         return values, memories
 
     def rows_to_learn(self) -> Tensor | None:
@@ -153,7 +171,22 @@ class RolloutAlgorithm(Algorithm):
     def truncated_rows(self) -> Tensor:
         """The rows of every agent whose episode a time limit has just cut."""
         cut, agents = self.experience.storage.truncated, self.policy.agents
-        replica_rows = cut.view(-1).nonzero().squeeze(1)
+        envs = cut.shape[1] // self.seeds.count
+        if self.seeds.axis:
+            replica_rows = _true_places(self.experience.by_seed(cut), multiple=envs)
+        else:
+            replica_rows = cut.view(-1).nonzero().squeeze(1)
         # Time 0 can pad them: no step leads to it, so its final values are never read.
-        replica_rows = self.execution.padded(replica_rows, cut.shape[1], padding_row=0)
-        return runs_of_rows(replica_rows * agents, agents)
+        replica_rows = self.execution.padded(replica_rows, envs, padding_row=0)
+        return self.experience.own_rows(runs_of_rows(replica_rows * agents, agents))
+
+
+def _true_places(flags: Tensor, multiple: int) -> Tensor:
+    """The places of each seed's true flags, (seeds, places), padded with 0 to a `multiple`.
+
+    So a seed's rows are valued in whole chunks, whose shape the other seeds have no say in.
+    """
+    ranks = flags.cumsum(1)
+    size = math.ceil(int(ranks[:, -1].max()) / multiple) * multiple
+    places = torch.arange(flags.shape[1], device=flags.device).expand_as(flags)
+    return ranks.new_zeros(len(flags), 1 + size).scatter_(1, ranks * flags, places)[:, 1:]

@@ -13,7 +13,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from warpenv.train.algorithms.algorithm import AlgorithmSettings, Fraction, Schedule, scheduled
+from warpenv.train.algorithms.algorithm import AlgorithmSettings, Fraction, Progress, Schedule, follow
 from warpenv.train.algorithms.normalising import rows_to_show, update_normalisers
 from warpenv.train.algorithms.on_rollouts import RolloutAlgorithm
 from warpenv.train.algorithms.optimiser import FlatAdam
@@ -74,42 +74,45 @@ class PPO(RolloutAlgorithm):
     Settings = PPOSettings
     settings: PPOSettings
     statistics = (*LossStatistics._fields, "grad_norm", *RolloutStatistics._fields)
+    seed_settings = ("learning_rate", "entropy_weight", "clip", "gamma", "gae_lambda", "value_weight")
 
     def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
         super().__init__(experience, settings, execution, experience.policy.config.central_critic)
-        self.members = self.policy.members
+        self.members, seeds, fused = self.policy.members, self.seeds, execution.speed.fused_adam
         self.optimiser = FlatAdam(
-            self.policy.parameters(), settings.max_grad_norm, execution.speed.fused_adam, self.members.count
+            self.policy.parameters(), settings.max_grad_norm, fused, self.members.count, seeds
         )
-        self.entropy_weight = self.optimiser.weights.new_zeros(())
+        self.entropy_weight = self.optimiser.weights.new_zeros(seeds.axis)
+        self.has_entropy_bonus = bool(seeds.axis) or any(settings.entropy_weight)
+        seeds.own(self, "entropy_weight")
 
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_learn = execution.graphed(self.learn)
         self.graphed_descend = self.cpu_graphed(self.descend)
         self.compiled_td_errors = execution.compiled(self.td_errors)
-        self.compiled_training_table = execution.compiled(self.training_table)
-        self.compiled_loss = execution.compiled(self.loss, varying_rows=self.may_skip)
+        self.compiled_training_table = execution.compiled(seeds.each(self.training_table))
+        self.compiled_loss = execution.compiled(seeds.each(self.loss, shared_from=1), self.may_skip)
 
-    def update(self, progress: float) -> Tensor:
+    def update(self, progress: Progress) -> Tensor:
         """Move the schedules on, pick the rows, and `learn` from them."""
-        self.optimiser.learning_rate.fill_(scheduled(self.settings.learning_rate, progress))
-        self.entropy_weight.fill_(scheduled(self.settings.entropy_weight, progress))
+        follow(self.optimiser.learning_rate, self.settings.learning_rate, progress)
+        follow(self.entropy_weight, self.settings.entropy_weight, progress)
         return self.graphed_learn(self.rows_to_learn(), self.truncated_rows())
 
     def learn(self, rows: Tensor | None, truncated_rows: Tensor) -> Tensor:
         """The whole update. Every shape follows from those of the arguments, so it can be one CUDA graph."""
-        policy, experience = self.policy, self.experience
+        policy, experience, each_seed = self.policy, self.experience, self.seeds.each
         rows = self.sampler.all_rows if rows is None else rows
         with torch.no_grad():
             trains_actor, trains_critic = self.compiled_training_masks()
             advantages, returns = self.advantages(rows, truncated_rows, trains_actor)
-            shown = rows_to_show(experience, rows)
-            shown_counts, shown_member = trains_critic.view(-1)[shown], self.members.of(shown)
+            shown = each_seed(rows_to_show)(experience, rows)
+            shown_counts = trains_critic.view(-1)[shown]
             if policy.config.normalise_values:
-                policy.value_moments.update(returns.view(-1)[shown], shown_counts, shown_member)
-            table, rollout_statistics = self.compiled_training_table(
-                advantages, returns, trains_actor, trains_critic
-            )
+                each_seed(self.update_value_moments)(returns.view(-1)[shown], shown, shown_counts)
+            columns = experience.log_prob, advantages, returns, trains_actor, trains_critic
+            table, rollout_statistics = self.compiled_training_table(*map(experience.by_seed, columns))
+            table = experience.by_row(table)
 
         policy.model.train()
         loss_statistics, grad_norms = [], []
@@ -121,9 +124,13 @@ class PPO(RolloutAlgorithm):
         policy.model.eval()
 
         # Only now, so that the update saw the observations just as the rollout did.
-        update_normalisers(experience, shown, shown_counts)
-        mean_grad_norm = torch.stack(grad_norms).mean(0, keepdim=True)
-        return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics])
+        each_seed(update_normalisers)(experience, shown, shown_counts)
+        mean_grad_norm = torch.stack(grad_norms).mean(0)[..., None]
+        return torch.cat([torch.stack(loss_statistics).mean(0), mean_grad_norm, rollout_statistics], -1)
+
+    def update_value_moments(self, returns: Tensor, rows: Tensor, counted: Tensor) -> None:
+        """Add the returns at `rows` to the moments that standardise the critic's targets."""
+        self.policy.value_moments.update(returns, counted, self.members.of(rows))
 
     def descend(self, rows: Batch, table: Tensor) -> tuple[Tensor, Tensor]:
         """Take one step down a minibatch's loss. Returns its `LossStatistics` and the gradient's norm."""
@@ -140,7 +147,8 @@ class PPO(RolloutAlgorithm):
 
     def td_errors(self, values: Tensor, final_values: Tensor, decides: Tensor) -> tuple[Tensor, Tensor]:
         """Each step's δ = r + γ V(s') - V(s), and its discount γ λ. Both are (steps, envs, agents)."""
-        experience, gamma = self.experience, self.settings.gamma
+        experience, envs = self.experience, values.shape[1]
+        gamma = self.seeds.by_replica(self.settings.gamma, envs)
         reward = experience.reward[1:]
         terminated = experience.agent_terminated[1:] | experience.storage.terminated[1:, :, None]
         truncated = experience.storage.truncated[1:, :, None]
@@ -150,7 +158,7 @@ class PPO(RolloutAlgorithm):
         next_value = torch.where(terminated, 0.0, next_value)
         td_error = reward + gamma * next_value - values[:-1]
 
-        gae_lambda = torch.where(decides[1:], self.settings.gae_lambda, 1.0)
+        gae_lambda = torch.where(decides[1:], self.seeds.by_replica(self.settings.gae_lambda, envs), 1.0)
         return td_error, torch.where(terminated | truncated, 0.0, gamma * gae_lambda)
 
     def value(
@@ -166,12 +174,17 @@ class PPO(RolloutAlgorithm):
         return self.policy.value_and_memory(inputs)
 
     def training_table(
-        self, advantages: Tensor, returns: Tensor, trains_actor: Tensor, trains_critic: Tensor
+        self,
+        log_prob: Tensor,
+        advantages: Tensor,
+        returns: Tensor,
+        trains_actor: Tensor,
+        trains_critic: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Each row's `Sample`, as a table that one gather reads, and the `RolloutStatistics`, stacked."""
         # These are (turns, members, run), so that each member's sums are over its own rows.
         log_prob, advantages, returns, trains_actor, trains_critic = map(
-            self.members.by_turn, (self.experience.log_prob, advantages, returns, trains_actor, trains_critic)
+            self.members.by_turn, (log_prob, advantages, returns, trains_actor, trains_critic)
         )
         own_rows = (0, 2)
         actor_weight = trains_actor / trains_actor.sum(own_rows, keepdim=True).clamp(min=1)
@@ -212,10 +225,9 @@ class PPO(RolloutAlgorithm):
         value_loss = (critic_weight * (value - sample.value_target).square()).sum()
         loss = policy_loss + settings.value_weight * value_loss
 
-        has_entropy_bonus = any(settings.entropy_weight)
-        with torch.set_grad_enabled(has_entropy_bonus):
+        with torch.set_grad_enabled(self.has_entropy_bonus):
             entropy = (actor_weight * distribution.entropy()).sum()
-        if has_entropy_bonus:
+        if self.has_entropy_bonus:
             loss = loss - self.entropy_weight * entropy
 
         with torch.no_grad():
@@ -238,6 +250,8 @@ class PPO(RolloutAlgorithm):
 
 class A2C(PPO):
     """One step on the whole rollout. The ratio is then 1, and PPO's gradient is the plain one."""
+
+    seed_settings = PPO.seed_settings
 
     def __init__(self, experience: Experience, settings: PPOSettings, execution: Execution) -> None:
         super().__init__(experience, settings.model_copy(update={"epochs": 1, "minibatches": 1}), execution)

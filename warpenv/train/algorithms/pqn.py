@@ -13,7 +13,7 @@ import torch
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from warpenv.train.algorithms.algorithm import AlgorithmSettings, Fraction, Schedule, scheduled
+from warpenv.train.algorithms.algorithm import AlgorithmSettings, Fraction, Progress, Schedule, follow
 from warpenv.train.algorithms.normalising import rows_to_show, update_normalisers
 from warpenv.train.algorithms.on_rollouts import RolloutAlgorithm
 from warpenv.train.algorithms.optimiser import FlatAdam
@@ -73,6 +73,7 @@ class PQN(RolloutAlgorithm):
     head = "q_values"
     network_defaults = {"layer_norm": True, "activation": "relu"}  # noqa: RUF012
     unused_network_settings = ("shared_trunk", "central_critic", "initial_std")
+    seed_settings = ("learning_rate", "gamma", "q_lambda", "epsilon", "epsilon_decay")
 
     @classmethod
     def network(cls, config: NetworkConfig, settings: PQNSettings) -> NetworkConfig:
@@ -88,9 +89,10 @@ class PQN(RolloutAlgorithm):
                 "continuous ones: use `sac` if all are continuous, or `ppo`"
             )
         super().__init__(experience, settings, execution, whole_replicas=settings.mixer != "none")
-        self.mixer = self._build_mixer()
+        seeds = self.seeds
+        self.mixer = None if settings.mixer == "none" else seeds.built(lambda _: self._build_mixer())
         # A dead agent observes nothing. What its team, or it, will still earn is one learned number.
-        self.value_of_dead = nn.Parameter(experience.reward.new_zeros(policy.agents))
+        self.value_of_dead = nn.Parameter(experience.reward.new_zeros(*seeds.axis, policy.agents))
         self.own_weights = {"value_of_dead": self.value_of_dead}
         if self.mixer is not None:
             self.own_weights |= dict(self.mixer.named_parameters("mixer"))
@@ -99,18 +101,20 @@ class PQN(RolloutAlgorithm):
             settings.max_grad_norm,
             execution.speed.fused_adam,
             members=policy.members.count if self.mixer is None else 1,  # a team has one loss
+            seeds=seeds,
         )
-        self.epsilon = experience.reward.new_ones(())
+        self.epsilon = experience.reward.new_ones(seeds.axis)
+        seeds.own(self, "value_of_dead", "epsilon")
 
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_learn = execution.graphed(self.learn)
         self.graphed_descend = self.cpu_graphed(self.descend)
-        self.compiled_loss = execution.compiled(self.loss, varying_rows=self.may_skip)
+        self.compiled_loss = execution.compiled(seeds.each(self.loss, shared_from=1), self.may_skip)
 
-    def _build_mixer(self) -> nn.Module | None:
+    def _build_mixer(self) -> nn.Module:
         policy, settings = self.policy, self.settings
-        if settings.mixer != "qmix":
-            return VDN() if settings.mixer == "vdn" else None
+        if settings.mixer == "vdn":
+            return VDN()
         if policy.state_schema is None:
             raise ValueError(
                 f"`mixer: qmix` needs the state, which the loaded policy of {policy.name!r} lacks"
@@ -125,55 +129,62 @@ class PQN(RolloutAlgorithm):
                 "under self_play they compete: set `mixer: none`"
             )
 
-    def before_rollout(self, progress: float) -> None:
+    def before_rollout(self, progress: Progress) -> None:
         """Move ε on."""
-        self.epsilon.fill_(scheduled(self.settings.epsilon, progress / self.settings.epsilon_decay))
+        follow(self.epsilon, self.settings.epsilon, progress / self.settings.epsilon_decay)
 
     def behaviour(self, distribution: ActionValues) -> ActionValues:
         """The ε-greedy policy."""
         return distribution.epsilon_greedy(self.epsilon)
 
-    def update(self, progress: float) -> Tensor:
+    def update(self, progress: Progress) -> Tensor:
         """Move the learning rate on, pick the rows, and `learn` from them."""
-        self.optimiser.learning_rate.fill_(scheduled(self.settings.learning_rate, progress))
+        follow(self.optimiser.learning_rate, self.settings.learning_rate, progress)
         return self.graphed_learn(self.rows_to_learn(), self.truncated_rows())
 
     def learn(self, rows: Tensor | None, truncated_rows: Tensor) -> Tensor:
         """The whole update. Every shape follows from those of the arguments, so it can be one CUDA graph."""
-        policy = self.policy
+        policy, experience, each_seed = self.policy, self.experience, self.seeds.each
         rows = self.sampler.all_rows if rows is None else rows
         with torch.no_grad():
             decides, trained = self.compiled_training_masks()
             values, final_values = self.values(rows, truncated_rows)
             returns = self.lambda_returns(values, final_values, decides).where(trained, 0).view(-1)
 
-            shown = rows_to_show(self.experience, rows)
+            shown = each_seed(rows_to_show)(experience, rows)
             shown_counts = trained.view(-1)[shown]
             if policy.config.normalise_values:
-                self.update_value_moments(returns, shown, shown_counts)
-            every_row = torch.arange(len(returns), device=returns.device)
-            targets = policy.value_moments(returns, policy.members.of(every_row))
-            weights = trained / trained.sum().clamp(min=1)
+                each_seed(self.update_value_moments)(returns[shown], shown, shown_counts)
+            columns = map(experience.by_seed, (returns, values, trained))
+            targets, weights, q_value = each_seed(self.targets_and_weights)(*columns)
+            targets, weights = experience.by_row(targets), experience.by_row(weights)
 
         policy.model.train()
         losses, grad_norms = [], []
         for _ in range(self.settings.epochs):
             for minibatch in self.epoch(rows):
-                loss, grad_norm = self.graphed_descend(minibatch, targets, weights.view(-1))
+                loss, grad_norm = self.graphed_descend(minibatch, targets, weights)
                 losses.append(loss)
                 grad_norms.append(grad_norm)
         policy.model.eval()
 
         # Only now, so that the update saw the observations just as the rollout did.
-        update_normalisers(self.experience, shown, shown_counts)
-        q_value = (weights * values).sum()
-        loss, grad_norm = torch.stack(losses).mean(), torch.stack(grad_norms).mean()
-        decision_share = (self.experience.decides() & self.before_last).sum() / self.sampler.size
-        return torch.stack([*Statistics(loss, grad_norm, q_value, self.epsilon, decision_share)])
+        each_seed(update_normalisers)(experience, shown, shown_counts)
+        loss, grad_norm = torch.stack(losses).mean(0), torch.stack(grad_norms).mean(0)
+        decision_share = self.seeds.totals(experience.decides() & self.before_last) / experience.size
+        return torch.stack([*Statistics(loss, grad_norm, q_value, self.epsilon, decision_share)], -1)
+
+    def targets_and_weights(self, returns: Tensor, values: Tensor, trained: Tensor) -> tuple[Tensor, ...]:
+        """Each row's return in normalised units and its weight in the loss, and the mean of the values."""
+        every_row = torch.arange(len(returns), device=returns.device)
+        targets = self.policy.value_moments(returns, self.policy.members.of(every_row))
+        weights = trained / trained.sum().clamp(min=1)
+        return targets, weights, (weights * values).sum()
 
     def lambda_returns(self, values: Tensor, final_values: Tensor, decides: Tensor) -> Tensor:
         """R(t) = r + γ [λ R(t + 1) + (1 - λ) max Q(s', a')], given those maxima. It is 0 at the last time."""
-        experience, gamma = self.experience, self.settings.gamma
+        experience, envs = self.experience, values.shape[1]
+        gamma = self.seeds.by_replica(self.settings.gamma, envs)
         reward = experience.reward[1:]
         terminated = experience.storage.terminated[1:, :, None]
         truncated = experience.storage.truncated[1:, :, None]
@@ -184,7 +195,7 @@ class PQN(RolloutAlgorithm):
             reward = (reward * experience.learning).sum(-1, keepdim=True) / team_size
 
         # Where a time limit or the rollout's end leaves no R(t + 1), the maximum alone is bootstrapped.
-        q_lambda = torch.where(decides[1:], self.settings.q_lambda, 1.0)
+        q_lambda = torch.where(decides[1:], self.seeds.by_replica(self.settings.q_lambda, envs), 1.0)
         q_lambda = q_lambda.where(self.before_last[1:] & ~truncated, 0.0)
         next_value = torch.where(truncated, final_values[1:], values[1:])
         bootstrapped = torch.where(terminated, 0.0, gamma * (1 - q_lambda) * next_value)
@@ -261,7 +272,7 @@ class PQN(RolloutAlgorithm):
 
     def update_value_moments(self, returns: Tensor, rows: Tensor, counted: Tensor) -> None:
         """Add the returns at `rows` to the moments that standardise the targets."""
-        members, returns = self.policy.members, returns[rows]
+        members = self.policy.members
         member = members.of(rows)
         if self.mixer is not None and member is not None:  # the networks of a team must share their units
             member = torch.arange(members.count, device=rows.device).repeat_interleave(len(rows))

@@ -19,7 +19,14 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from warpenv.runtime.memory import room_for
 from warpenv.train import distributed
 from warpenv.train.agent_models import AgentModels
-from warpenv.train.algorithms.algorithm import Algorithm, AlgorithmSettings, Fraction, Schedule, scheduled
+from warpenv.train.algorithms.algorithm import (
+    Algorithm,
+    AlgorithmSettings,
+    Fraction,
+    Progress,
+    Schedule,
+    follow,
+)
 from warpenv.train.algorithms.normalising import rows_to_show, update_normalisers
 from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.collect.experience import Experience
@@ -72,6 +79,7 @@ class SAC(Algorithm):
     head = "squashed_gaussian"
     network_defaults = {"activation": "relu", "initial_std": 1.0}  # noqa: RUF012
     unused_network_settings = ("shared_trunk",)
+    seed_settings = ("learning_rate", "gamma", "initial_temperature", "target_entropy")
 
     def __init__(self, experience: Experience, settings: SACSettings, execution: Execution) -> None:
         policy = experience.policy
@@ -81,22 +89,30 @@ class SAC(Algorithm):
                 "discrete ones: use `pqn` if all are discrete, or `ppo`"
             )
         super().__init__(experience, settings, execution)
-        members, fused = policy.members, execution.speed.fused_adam
+        members, seeds, fused = policy.members, self.seeds, execution.speed.fused_adam
         self.sees_joint_action = policy.config.central_critic and policy.agents > 1
-        self.critics = self._build_critics()
+        self.critics = seeds.built(lambda _: self._build_critics())
+        one_of_them: Any = self.critics.module if members.axis else self.critics
+        if memory_size := one_of_them.trunk.memory_size:
+            experience.critic_memory = experience.reward.new_zeros(experience.learning.numel(), memory_size)
+            experience.first_critic_memory = torch.zeros_like(experience.critic_memory)
         self.critic_optimiser = FlatAdam(
-            self.critics.parameters(), settings.max_grad_norm, fused, members.count
+            self.critics.parameters(), settings.max_grad_norm, fused, members.count, seeds
         )
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        seeds.own(self.target_critics)
         self.move_targets = get_ema_multi_avg_fn(1 - settings.tau)
-        first_log_temperature = math.log(settings.initial_temperature)
-        self.log_temperature = nn.Parameter(experience.reward.new_full(members.axis, first_log_temperature))
+        first = torch.as_tensor(settings.initial_temperature, dtype=torch.float64, device=policy.device)
+        by_member = first.log().float().repeat_interleave(members.count).view((*seeds.axis, *members.axis))
+        self.log_temperature = nn.Parameter(by_member)
+        seeds.own(self, "log_temperature")
         self.optimiser = FlatAdam(
-            [*policy.parameters(), self.log_temperature], settings.max_grad_norm, fused, members.count
+            [*policy.parameters(), self.log_temperature], settings.max_grad_norm, fused, members.count, seeds
         )
 
         self.entries = entries = Entries(experience, policy.config.central_critic or members.count > 1)
         self.entry_size = entries.steps * entries.agents  # in agent-steps
+        self.acted_rows = experience.own_rows(torch.arange(experience.size, device=policy.device))
         self.buffer = self._build_buffer()
         wanted = settings.updates_per_step * (len(experience.alive) - 1)
         self.gradient_steps = round(wanted)
@@ -107,17 +123,19 @@ class SAC(Algorithm):
 
         # Each of these is the method that it is given, compiled or captured where the settings ask for that.
         self.graphed_gradient_step = execution.graphed(execution.cpu_graphed(self.gradient_step))
-        self.compiled_critic_loss = execution.compiled(self.critic_loss)
-        self.compiled_actor_loss = execution.compiled(self.actor_loss)
+        self.compiled_critic_loss = execution.compiled(seeds.each(self.critic_loss))
+        self.compiled_actor_loss = execution.compiled(seeds.each(self.actor_loss))
+
+    @property
+    def minibatch_rows(self) -> int:
+        """The `batch_size`, in agent-steps."""
+        return self.settings.batch_size * self.entries.agents
 
     def _build_critics(self) -> nn.Module:
-        experience, policy = self.experience, self.policy
+        policy = self.policy
         spec = ModelSpec(policy.group.observation, policy.agents, 2, policy.state_schema, policy.config)
         action_size = policy.actions.num_continuous * (1 + policy.agents * self.sees_joint_action) + 1
         critics: Any = TwinCritics(spec, action_size)
-        if memory_size := critics.trunk.memory_size:
-            experience.critic_memory = experience.reward.new_zeros(experience.learning.numel(), memory_size)
-            experience.first_critic_memory = torch.zeros_like(experience.critic_memory)
         if policy.members.axis:
             critics = AgentModels(lambda: TwinCritics(spec, action_size), policy.members)
         return critics.to(policy.device)
@@ -127,7 +145,7 @@ class SAC(Algorithm):
         what = (
             f"the replay buffer of {self.policy.name!r}, for a buffer_size of {capacity * self.entry_size:,},"
         )
-        buffer = ReplayBuffer(self.entries.of_rollout(), capacity, what)
+        buffer = ReplayBuffer(self.entries.of_rollout(), capacity, what, self.seeds)
         if self.settings.save_buffer:  # a checkpoint holds every process's buffer, and then the file's bytes
             copies = 2 * distributed.world_size()
             with room_for(
@@ -136,33 +154,38 @@ class SAC(Algorithm):
                 pass
         return buffer
 
-    def update(self, progress: float) -> Tensor:
+    def update(self, progress: Progress) -> Tensor:
         """Store the rollout, and take its share of gradient steps. They are all 0 during the warm-up."""
-        self.store_rollout()
-        total = self.experience.reward.new_zeros(len(self.statistics))
-        held = distributed.largest(int(self.buffer.size), self.policy.device)
-        if held * self.entry_size < self.settings.warmup_size and held < self.buffer.capacity:
+        self.seeds.each(self.store)(self.entries.of_rollout(), self.acted_rows)
+        total = self.experience.reward.new_zeros(*self.seeds.axis, len(self.statistics))
+        warming_up = [self.warms_up(held) for held in self.buffer.size.view(-1).tolist()]
+        if all(warming_up):
             return total
         for optimiser in self.optimiser, self.critic_optimiser:
-            optimiser.learning_rate.fill_(scheduled(self.settings.learning_rate, progress))
+            follow(optimiser.learning_rate, self.settings.learning_rate, progress)
         self.policy.model.train()
-        for _ in range(self.gradient_steps):
-            total += self.graphed_gradient_step()
+        with self.seeds.leaving_out(warming_up, [total, *self.policy.parameters(), *self.state().values()]):
+            for _ in range(self.gradient_steps):
+                total += self.graphed_gradient_step()
         self.policy.model.eval()
         return total / self.gradient_steps
 
+    def warms_up(self, held: int) -> bool:
+        """Whether so many entries are too few to learn from, and so are those of every other process."""
+        held = distributed.largest(held, self.policy.device)
+        return held * self.entry_size < self.settings.warmup_size and held < self.buffer.capacity
+
     @torch.no_grad()
-    def store_rollout(self) -> None:
-        """Add the rollout to the buffer, and show it to the normalisers."""
-        experience, policy, rows = self.experience, self.policy, self.entries.rows
-        entries = self.entries.of_rollout()
+    def store(self, entries: Mapping[str, Any], rows: Tensor) -> None:
+        """Add a rollout's entries to the buffer, and show its rows to the normalisers."""
+        experience, policy = self.experience, self.policy
         self.buffer.add(entries, kept=entries["earns"].flatten(1).any(1))
 
-        earns = (experience.earning[:-1] & experience.learning).flatten()
+        earns, reward = (experience.earning & experience.learning).flatten(), experience.reward[1:].flatten()
         shown = rows_to_show(experience, rows)
         update_normalisers(experience, shown, earns[shown])
         if policy.config.normalise_values:
-            policy.value_moments.update(experience.reward[1:].flatten(), earns, policy.members.of(rows))
+            policy.value_moments.update(reward[rows], earns[rows], policy.members.of(rows))
         if experience.critic_memory is not None:  # to where the next rollout begins
             batch = self.entries.as_rows(entries)
             _, memories = self.q_values(self.critics, self.inputs(batch), batch.action, batch.acts)
@@ -171,16 +194,22 @@ class SAC(Algorithm):
 
     def gradient_step(self) -> Tensor:
         """Step the critics, the actor and temperature, then the targets. Returns `Statistics`, stacked."""
-        count = math.ceil(self.settings.batch_size / self.entries.steps)
-        batch = self.entries.as_rows(self.buffer.sample(count))
+        batch = self.seeds.each(self.replayed_batch)()
         value_loss = self.compiled_critic_loss(batch)
         grad_norm = self.critic_optimiser.step(value_loss)
         policy_loss, temperature_loss, entropy = self.compiled_actor_loss(batch)
         self.optimiser.step(policy_loss + temperature_loss)
         with torch.no_grad():
             self.move_targets([*self.target_critics.parameters()], [*self.critics.parameters()], 0)
-            loss, temperature = value_loss + policy_loss, self.log_temperature.exp().mean()
-            return torch.stack([*Statistics(loss, value_loss, policy_loss, entropy, temperature, grad_norm)])
+            temperature = self.log_temperature.exp().view(*self.seeds.axis, -1).mean(-1)
+            loss = value_loss + policy_loss
+            statistics = Statistics(loss, value_loss, policy_loss, entropy, temperature, grad_norm)
+            return torch.stack([*statistics], -1)
+
+    def replayed_batch(self) -> Transitions:
+        """The steps of one gradient step, drawn from the buffer."""
+        count = math.ceil(self.settings.batch_size / self.entries.steps)
+        return self.entries.as_rows(self.buffer.sample(count, self.policy.draws))
 
     def critic_loss(self, batch: Transitions) -> Tensor:
         """The mean of (Q(s, a) - y)² over the batch and both critics."""

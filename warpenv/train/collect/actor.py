@@ -14,6 +14,7 @@ from warpenv.train.collect.rows import as_rows, each_part, take
 from warpenv.train.distributions import Action, ActionDistribution
 from warpenv.train.networks import Inputs
 from warpenv.train.policy import PolicyNetwork
+from warpenv.train.seeds import ONE_SEED, Seeds
 
 SKIPPING_PAYS_BELOW = 0.5  # the share of rows that may be left, for picking them out to be worth it
 
@@ -44,20 +45,23 @@ class Actor:
     If the network has memory, `memory` holds it as (num_envs * agents, memory_size); otherwise it is None.
     It is zero when an episode starts and when an agent spawns, so the actor must be shown every step.
     `behaviour` turns the policy's distribution into the one that a training rollout draws from.
+    With several `seeds`, the network has their axis, and each seed's weights play its block of the replicas.
     """
 
-    def __init__(self, network: PolicyNetwork, num_envs: int) -> None:
-        self.network, self.num_envs = network, num_envs
+    def __init__(self, network: PolicyNetwork, num_envs: int, seeds: Seeds = ONE_SEED) -> None:
+        self.network, self.num_envs, self.seeds = network, num_envs, seeds
         self.agent = torch.arange(network.agents, device=network.device).repeat(num_envs)
         self.behaviour: Callable[[Any], ActionDistribution] | None = None
         self.memory: Tensor | None = None
         if network.memory_size:
             self.memory = torch.zeros(len(self.agent), network.memory_size, device=network.device)
+        seeds.deal(self, "agent", "memory")
 
     @property
     def may_skip(self) -> bool:
         """Whether forced steps can be left out. Memory must see them too, and members take whole replicas."""
-        return self.network.may_be_forced and self.memory is None and self.network.members.count == 1
+        has_members = self.network.members.axis or self.seeds.axis
+        return self.network.may_be_forced and self.memory is None and not has_members
 
     def situation(self, step: Step) -> Situation:
         """The group's part of `step`, as views: they show whatever is later written to that step."""
@@ -102,9 +106,16 @@ class Actor:
     def play(self, step: Step, greedy: bool = False) -> GroupActions:
         """The group's actions for `Simulator.step`, (envs, agents, ...): sampled, or the likeliest."""
         self.forget_past_episodes(step)
-        action, _ = self.choose(self.situation(step), greedy=greedy)
-        by_replica = each_part(action, lambda part: part.unflatten(0, (self.num_envs, -1)))
-        return self.network.for_simulator(by_replica)
+        choose = self.seeds.each_on_rows(lambda situation: self.choose(situation, greedy=greedy)[0])
+        action = choose(self.situation(step))
+        return self.for_simulator(each_part(action, lambda part: part.unflatten(0, (self.num_envs, -1))))
+
+    def for_simulator(self, action: Action) -> GroupActions:
+        """An action of all agents, (envs, agents, ...), laid out and scaled as `Simulator.step` takes it."""
+        actions = self.network.for_simulator(action)
+        if self.seeds.axis and "continuous" in action:  # a seed that has diverged must not stop the simulator
+            return each_part(actions, torch.nan_to_num)
+        return actions
 
     @torch.no_grad()
     def play_rows(self, step: Step, rows: Tensor, actions: Any) -> GroupActions:

@@ -30,16 +30,21 @@ class Experience:
     - `agent_terminated` is true where an agent's return ends with nothing to bootstrap from. If the dead
       earn, a death does not end it: the steps that follow are forced ones, with observations of zeros.
     - `earning` is true where a return goes on, so that a value is needed. It is `alive` unless the dead earn.
+
+    With several `seeds`, the replicas are those of all of them, and `size` counts one seed's.
     """
 
     def __init__(self, storage: RolloutStorage, actor: Actor, execution: Execution) -> None:
         self.storage, self.actor, self.policy = storage, actor, actor.network
+        self.seeds = seeds = actor.seeds
         name, actions = self.policy.name, self.policy.actions
         self.alive: Tensor = storage.alive[name]
         self.reward: Tensor = storage.reward[name]
         self.agent_terminated: Tensor = storage.agent_terminated[name]
         self.earning = self.alive
-        self.shaping_weight = self.reward.new_ones(())  # on the device, so that a CUDA graph follows it
+        self.size = self.alive[:-1].numel() // seeds.count  # rows in which an agent acted
+        self.shaping_weight = self.reward.new_ones(seeds.axis)  # on the device, for a CUDA graph to follow
+        seeds.own(self, "shaping_weight")
         if self.policy.group.shaped:
             self.reward = torch.zeros_like(self.reward)
         if self.policy.group.dead_earn:
@@ -58,6 +63,7 @@ class Experience:
         if self.policy.critic_memory_size:
             self.critic_memory = self.reward.new_zeros(len(actor.agent), self.policy.critic_memory_size)
             self.first_critic_memory = torch.zeros_like(self.critic_memory)
+        seeds.deal(self, "critic_memory")
 
         self.stand_in: Player | None = None
         self.learning = torch.ones_like(self.alive[0])  # (envs, agents): false where `stand_in` plays
@@ -85,7 +91,7 @@ class Experience:
             self._for_simulator = [self.policy.for_simulator(action) for action in self._step_actions]
 
         self._skipper = Skipper(actor, execution) if can_skip(actor, execution) else None
-        self._record = execution.cpu_graphed(execution.compiled(actor.record))
+        self._record = execution.cpu_graphed(execution.compiled(seeds.each_on_rows(actor.record)))
 
     def act(self, t: int) -> GroupActions:
         """Draw and record the actions of step `t`, and return them for the simulator."""
@@ -102,7 +108,7 @@ class Experience:
         if self._for_simulator is not None:
             actions = self._for_simulator[t]
         else:
-            actions = self.policy.for_simulator(self._step_actions[t])
+            actions = self.actor.for_simulator(self._step_actions[t])
         if self.stand_in is None:
             return actions
         return self._where_learning(actions, self.stand_in(self.storage.out[t]))
@@ -116,8 +122,8 @@ class Experience:
         """Work out `reward` and `agent_terminated` from a rollout that has just been played."""
         storage, name, group = self.storage, self.policy.name, self.policy.group
         if storage.shaped_reward and group.shaped:
-            shaped_reward = storage.shaped_reward[name]
-            torch.addcmul(storage.reward[name], self.shaping_weight, shaped_reward, out=self.reward)
+            weight = self.seeds.by_replica(self.shaping_weight, self.actor.num_envs)
+            torch.addcmul(storage.reward[name], weight, storage.shaped_reward[name], out=self.reward)
         if group.dead_earn:
             self.agent_terminated.copy_(storage.terminated[..., None])
 
@@ -132,6 +138,18 @@ class Experience:
         """Where memory is zero, since an episode starts or the agent was dead: (steps + 1, envs, agents)."""
         was_dead = torch.cat([torch.zeros_like(self.alive[:1]), ~self.alive[:-1]])
         return new_episodes(self.storage)[..., None] | was_dead
+
+    def own_rows(self, alone: Tensor) -> Tensor:
+        """Each seed's numbers, (*seeds, rows), of the rows that a run alone would number so."""
+        return self.seeds.rows(alone, self.learning.numel())
+
+    def by_seed(self, values: Tensor) -> Tensor:
+        """One value for each row of the rollout, as each seed's own: (*seeds, rows)."""
+        return self.seeds.split(values.flatten(), len(self.alive))
+
+    def by_row(self, by_seed: Tensor) -> Tensor:
+        """From each seed's own, (*seeds, rows, ...), back to (rows, ...) in the order of the rollout."""
+        return self.seeds.join(by_seed, len(self.alive))
 
     def inputs(
         self, rows: Batch, final: bool = False, whole_replicas: bool = False, with_state: bool = True

@@ -13,6 +13,7 @@ from warpenv.sim.simulator import Simulator
 from warpenv.sim.step import RolloutStorage
 from warpenv.train.collect.rows import as_rows, each_part, tensors_of
 from warpenv.train.policy import PolicyNetwork
+from warpenv.train.seeds import Seeds
 
 
 class _Suspect(NamedTuple):
@@ -32,8 +33,9 @@ class FiniteGuard:
         storage: RolloutStorage,
         networks: Mapping[str, PolicyNetwork],
         trained: list[str],
+        seeds: Seeds,
     ) -> None:
-        self.storage, self.trained, self.groups = storage, trained, sim.groups
+        self.storage, self.trained, self.groups, self.seeds = storage, trained, sim.groups, seeds
         central = any(networks[name].config.central_critic for name in trained)
         self.state = sim.global_state if central else None
         joins_observations = central and sim.global_state is None
@@ -48,15 +50,15 @@ class FiniteGuard:
                 _zero_where(storage.final_obs[name], storage.truncated[..., None] & ~survived(storage, name))
 
     def checksum(self) -> Tensor:
-        """A scalar that is not finite if any observation, state or reward is not. Blank the dead first.
+        """For each seed, a number that is not finite if an observation, state or reward is not.
 
-        Final observations are left out: few of them count, and a bad one shows in the loss.
+        Blank the dead first. Final observations are left out: few count, and a bad one shows in the loss.
         """
         parts = [part for name in self.observed for part in tensors_of(self.storage.obs[name])]
         parts += [reward for _, _, reward in self._rewards()]
         if self.state is not None:
             parts += tensors_of(self.storage.global_state)
-        return torch.stack([part.sum() for part in parts if part.is_floating_point()]).sum()
+        return torch.stack([self.seeds.totals(part) for part in parts if part.is_floating_point()]).sum(0)
 
     def _rewards(self) -> Iterator[tuple[str, str, Tensor]]:
         """Each reward that is learned from: what it is called, its group and its values."""
@@ -66,15 +68,19 @@ class FiniteGuard:
             if name in shaped:
                 yield "shaped reward", name, shaped[name]
 
-    def first_fault(self, first_replica: int) -> str | None:
-        """Words for the earliest value that counts and is not finite, or None if there is none."""
-        faults = list(self._faults(first_replica))
+    def first_fault(self, first_replica: int = 0, among: slice = slice(None)) -> str | None:
+        """Words for the earliest value that counts and is not finite, or None if there is none.
+
+        It looks at the replicas `among`, and numbers them from `first_replica` on.
+        """
+        faults = list(self._faults(first_replica, among))
         return min(faults, key=lambda fault: fault[0])[1] if faults else None
 
-    def _faults(self, first_replica: int) -> Iterator[tuple[int, str]]:
+    def _faults(self, first_replica: int, among: slice) -> Iterator[tuple[int, str]]:
         """The time and the words of the first fault in each suspect."""
         for what, group, schema, values, counts in self._suspects():
-            places = (counts & _has_bad_value(values, counts.ndim)).nonzero()
+            values = each_part(values, lambda part: part[:, among])
+            places = (counts[:, among] & _has_bad_value(values, counts.ndim)).nonzero()
             if not len(places):
                 continue
             place = tuple(places[0].tolist())  # time, replica and, in a group, agent

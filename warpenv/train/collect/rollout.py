@@ -13,6 +13,7 @@ from warpenv.train.collect.actor import Actor
 from warpenv.train.collect.experience import Experience
 from warpenv.train.collect.finite import FiniteGuard
 from warpenv.train.execution import Execution
+from warpenv.train.seeds import ONE_SEED, Seeds
 
 
 class Rollout:
@@ -29,16 +30,17 @@ class Rollout:
         actors: Mapping[str, Actor],
         players: Mapping[str, Player],
         execution: Execution,
+        seeds: Seeds = ONE_SEED,
     ) -> None:
-        self.sim, self.length, self.players = sim, length, players
+        self.sim, self.length, self.players, self.seeds = sim, length, players, seeds
         self.storage = sim.rollout_storage(length)
         trained = [name for name in actors if name not in players]
         self.experience = {name: Experience(self.storage, actors[name], execution) for name in trained}
         networks = {name: actor.network for name, actor in actors.items()}
-        self.guard = FiniteGuard(sim, self.storage, networks, trained)
+        self.guard = FiniteGuard(sim, self.storage, networks, trained, seeds)
         self._totals = execution.compiled(self._episode_totals)
         for experience in self.experience.values():
-            if experience.policy.own_model:
+            if experience.policy.own_model and not seeds.axis:  # before a batch, one of its runs is tried
                 self._refuse_hidden_memory(experience)
 
     def _refuse_hidden_memory(self, experience: Experience) -> None:
@@ -51,7 +53,7 @@ class Rollout:
         """Fill the storage from where the simulator stands.
 
         Returns the guard's checksum, the number of episodes that ended, and then the sum over those episodes
-        of each of `episode_keys`.
+        of each of `episode_keys`: (*seeds, 2 + keys).
         """
         out = self.storage.out
         self.sim.observe(out=out[0])
@@ -64,7 +66,7 @@ class Rollout:
         self.guard.blank_the_dead()
         for experience in self.experience.values():
             experience.assign_credit()
-        return torch.cat([self.guard.checksum()[None], self._totals()])
+        return torch.cat([self.guard.checksum()[..., None], self._totals()], -1)
 
     @property
     def episode_keys(self) -> list[str]:
@@ -85,8 +87,8 @@ class Rollout:
                 weight = experience.learning / learning_share.clamp(min=1e-9)
                 figures[f"return/{name}"] = figures[f"return/{name}"] * weight
         by_replica = [values.mean(-1) if values.ndim == 3 else values for values in figures.values()]
-        sums = [values[1:].float().where(ended, 0).sum() for values in by_replica]
-        return torch.stack([ended.sum().float(), *sums])
+        of_ended = [values[1:].float().where(ended, 0) for values in by_replica]
+        return torch.stack([self.seeds.totals(ended).float(), *map(self.seeds.totals, of_ended)], -1)
 
 
 class RecentEpisodes:

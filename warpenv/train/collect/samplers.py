@@ -1,4 +1,7 @@
-"""Cutting a rollout into minibatches. A sampler gives row numbers, which `Experience` gathers."""
+"""Cutting a rollout into minibatches. A sampler gives row numbers, which `Experience` gathers.
+
+With several seeds, `Seeds.each` runs a sampler's methods, and they give each seed rows of its own.
+"""
 
 import math
 
@@ -22,14 +25,15 @@ class RowSampler:
         self, experience: Experience, minibatches: int, largest_block: int, whole_replicas: bool = False
     ) -> None:
         self.minibatches, self.largest_block = minibatches, largest_block
-        self.whole_replicas = whole_replicas
+        self.whole_replicas, self.draws = whole_replicas, experience.policy.draws
         self.unit = experience.policy.agents if whole_replicas else 1  # rows that stay together
-        self.size = experience.alive[:-1].numel()  # rows in which an agent acted
+        self.size = experience.size
         self.padding_row = self.size  # of the last time, when nobody acts: a loss must give it no weight
         if minibatches > self.size:
             name = experience.policy.name
             raise ValueError(f"{self.size} samples of {name!r} cannot make {minibatches} minibatches")
-        self.all_rows = self.padded(torch.arange(0, self.size, self.unit, device=experience.alive.device))
+        first_rows = torch.arange(0, self.size, self.unit, device=experience.alive.device)
+        self.all_rows = experience.own_rows(self.padded(first_rows))
 
     def padded(self, first_rows: Tensor) -> Tensor:
         """The rows of the units that begin at `first_rows`, and padding that makes equal minibatches."""
@@ -46,7 +50,9 @@ class RowSampler:
         while 2 * block * MIN_BLOCKS <= length:
             block *= 2
         blocks = rows.view(-1, self.unit * math.gcd(block, self.largest_block, length))
-        return blocks.index_select(0, _permutation(len(blocks), rows.device)).view(self.minibatches, -1)
+        return blocks.index_select(0, self.draws.permutation(len(blocks), rows.device)).view(
+            self.minibatches, -1
+        )
 
 
 class SequenceSampler:
@@ -58,12 +64,14 @@ class SequenceSampler:
 
     def __init__(self, experience: Experience, minibatches: int, whole_replicas: bool = False) -> None:
         times, envs, agents = experience.alive.shape
-        device = experience.alive.device
+        device, seeds = experience.alive.device, experience.seeds
         self.minibatches, self.whole_replicas = minibatches, whole_replicas
+        self.draws = experience.policy.draws
         self._units = torch.arange(envs * agents, device=device).view(-1, agents if whole_replicas else 1)
         self._first_row_of_step = torch.arange(times, device=device)[:, None] * envs * agents
-        if len(self._units) % minibatches:
-            units = f"{len(self._units)} {'replicas' if whole_replicas else 'sequences'}"
+        seeds.deal(self, "_units")
+        if (count := len(self._units) // seeds.count) % minibatches:
+            units = f"{count} {'replicas' if whole_replicas else 'sequences'}"
             raise ValueError(
                 f"{units} of {experience.policy.name!r} cannot make {minibatches} minibatches. With memory "
                 "each stays whole, so set `minibatches` to a number that divides them"
@@ -74,7 +82,7 @@ class SequenceSampler:
 
         The rows of the first step also number the sequences in `Experience.first_memory`.
         """
-        shuffled = self._units[_permutation(len(self._units), self._units.device)]
+        shuffled = self._units[self.draws.permutation(len(self._units), self._units.device)]
         return shuffled.view(self.minibatches, 1, -1) + self._first_row_of_step[:-1]
 
     def in_order(self) -> Tensor:
@@ -83,13 +91,7 @@ class SequenceSampler:
 
 
 def runs_of_rows(first_rows: Tensor, length: int) -> Tensor:
-    """Each of `first_rows`, followed by the next `length - 1` rows."""
+    """Each of `first_rows`, along their last axis, followed by the next `length - 1` rows."""
     if length == 1:
         return first_rows
-    return (first_rows[:, None] + torch.arange(length, device=first_rows.device)).view(-1)
-
-
-def _permutation(count: int, device: torch.device) -> Tensor:
-    if device.type == "cpu":
-        return torch.randperm(count)
-    return torch.rand(count, device=device).argsort()  # slower on a CPU, but certain to be capturable
+    return (first_rows[..., None] + torch.arange(length, device=first_rows.device)).flatten(-2)

@@ -38,7 +38,7 @@ BEFORE_FIRST_STEP = ("memory", "critic_memory")
 
 
 class Entries:
-    """Cuts the rollouts of `experience` into `count` entries each.
+    """Cuts the rollouts of `experience` into `count` entries each, for each of its seeds.
 
     An entry has `steps` steps of `agents` agents. That is one step, or with memory a whole rollout, of one
     agent, or with `whole_replicas` of all those in a replica.
@@ -51,16 +51,21 @@ class Entries:
         self.has_memory = experience.first_memory is not None or experience.critic_memory is not None
         self.steps = len(acted) if self.has_memory else 1
         self.agents = experience.policy.agents if whole_replicas else 1
-        self.count = len(self.rows) // (self.steps * self.agents)
+        self.count = experience.size // (self.steps * self.agents)
 
     def of_rollout(self) -> dict[str, Any]:
-        """The fields of `Transitions`, with each tensor as (entries, steps, agents, ...)."""
+        """The fields of `Transitions`, with each tensor as (*seeds, entries, steps, agents, ...)."""
+        seeds, length = self.experience.seeds, len(self.experience.alive) - 1
+        entries = self.count * seeds.count
 
         def by_entry(part: Any, steps: int) -> Any:
-            return each_part(part, lambda rows: rows.unflatten(0, (steps, self.count, -1)).transpose(0, 1))
+            return each_part(part, lambda rows: rows.unflatten(0, (steps, entries, -1)).transpose(0, 1))
 
         fields = self.transitions()._asdict().items()
-        return {name: by_entry(part, 1 if name in BEFORE_FIRST_STEP else self.steps) for name, part in fields}
+        of_all = {
+            name: by_entry(part, 1 if name in BEFORE_FIRST_STEP else self.steps) for name, part in fields
+        }
+        return seeds.split(of_all, steps=length // self.steps)
 
     @staticmethod
     def as_rows(entries: Mapping[str, Any]) -> Transitions:

@@ -150,7 +150,6 @@ class RunFolder:
             on_failure.callback(events.close)
             for metrics in self._unlogged:
                 events.write(metrics)
-            events.flush()
             with (
                 atomic_path(self.path / self.run_file_name()) as run_file,
                 atomic_path(self.path / METRICS) as log,

@@ -1,18 +1,25 @@
 """Where a run's metrics go: JSON Lines, TensorBoard, and a picture of the learning curves."""
 
+import itertools
 import json
 import math
 import numbers
+import os
 import reprlib
+import socket
+import time
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
 
 from warpenv.files import atomic_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Metrics = dict[str, float]
 Lines = dict[str, list[tuple[int, float]]]
@@ -21,6 +28,7 @@ FORMAT_VERSION = 1
 PANELS_ACROSS = 3
 MARK = {"Author": "warpenv"}  # in a PNG's text, which a run's folder knows its curves by
 CURVES = ("return", "entropy", "kl", "clip_fraction", "explained_variance", "q_value", "temperature", "speed")
+_LOGS = itertools.count()  # of this process, which tells apart those that begin in one second
 
 
 def make_plain(metrics: dict[Any, Any], position: Metrics) -> None:
@@ -105,49 +113,71 @@ class EventLog:
     """
 
     def __init__(self, folder: Path, steps: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+        # torch's SummaryWriter takes a thread for each log and a record for each number: slow for many runs.
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-        self._writer = SummaryWriter(
-            str(folder), purge_step=steps + 1 if steps else None, max_queue=1000, flush_secs=10
-        )
+        folder.mkdir(parents=True, exist_ok=True)
+        name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}.{os.getpid()}.{next(_LOGS)}"
+        self._event, self._records = Event, RecordWriter((folder / name).open("wb"))
+        self._append(Event(file_version="brain.Event:2"))
+        if steps:
+            self._append(Event(step=steps + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def write(self, metrics: Metrics) -> None:
         """Append one iteration's metrics."""
+        event = self._event(step=int(metrics["steps"]))
+        add = event.summary.value.add
         for key, value in metrics.items():
             if "/" in key:
-                self._writer.add_scalar(key, value, int(metrics["steps"]))
+                add(tag=key, simple_value=value)
+        self._append(event)
 
-    def flush(self) -> None:
-        """Write out what is buffered, and raise any failure to do so."""
-        self._writer.flush()
+    def _append(self, event: Any) -> None:
+        event.wall_time = time.time()
+        self._records.write(event.SerializeToString())
+        self._records.flush()
 
     def close(self) -> None:
-        """Write out what is still buffered, and close the file."""
-        self._writer.close()
+        """Close the file."""
+        self._records.close()
 
 
 def series(records: list[dict[str, Any]], statistic: str) -> Lines:
     """The points (steps, value) of one statistic, for each group."""
     lines: Lines = {}
+    prefix = f"{statistic}/"
     for record in records:
         for key, value in record.items():
-            if key.startswith(f"{statistic}/") and isinstance(value, int | float):
+            if key.startswith(prefix) and isinstance(value, int | float):
                 lines.setdefault(key.partition("/")[2], []).append((record["steps"], value))
     return lines
 
 
-def plot_curves(records: list[dict[str, Any]], path: Path, title: str) -> None:
-    """Draw the learning curves of a run's records into a picture: the return, and what else they have."""
+def panels_of(records: list[dict[str, Any]]) -> dict[str, Lines]:
+    """The learning curves of a run's records, by their titles: the return, and what else they have."""
     panels = {curve.replace("_", " "): series(records, curve) for curve in CURVES}
-    draw_panels({name: lines for name, lines in panels.items() if lines or name == "return"}, path, title)
+    return {name: lines for name, lines in panels.items() if lines or name == "return"}
+
+
+def plot_curves(records: list[dict[str, Any]], path: Path, title: str) -> None:
+    """Draw the learning curves of a run's records into a picture."""
+    draw_panels(panels_of(records), path, title)
 
 
 def draw_panels(panels: dict[str, Lines], path: Path, title: str) -> None:
     """Draw a panel for each entry, with a line for each group, into a picture."""
+    with atomic_path(path) as temporary:
+        metadata = MARK if path.suffix.lower() == ".png" else None
+        figure_of(panels, title).savefig(temporary, dpi="figure", metadata=metadata)
+
+
+def figure_of(panels: dict[str, Lines], title: str) -> "Figure":
+    """A figure with a panel for each entry, and in it a line for each group."""
     from matplotlib.figure import Figure
 
     rows = math.ceil(len(panels) / PANELS_ACROSS)
-    figure = Figure(figsize=(4 * PANELS_ACROSS, 2.8 * rows), layout="constrained")
+    figure = Figure(figsize=(4 * PANELS_ACROSS, 2.8 * rows), dpi=90, layout="constrained")
     figure.suptitle(title)
     for place, (name, lines) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, PANELS_ACROSS, place, title=name, xlabel="steps")
@@ -156,5 +186,4 @@ def draw_panels(panels: dict[str, Lines], path: Path, title: str) -> None:
             axes.plot(*zip(*points, strict=True), label=label)
         if lines:
             axes.legend()
-    with atomic_path(path) as temporary:
-        figure.savefig(temporary, dpi=90, metadata=MARK if path.suffix.lower() == ".png" else None)
+    return figure

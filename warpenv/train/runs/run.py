@@ -25,6 +25,7 @@ from warpenv.train.runs.folder import METRICS, RunFolder
 from warpenv.train.runs.metrics import make_plain, plot_curves, read_metrics
 from warpenv.train.runs.plan import Plan, plan
 from warpenv.train.runs.playback import final_report
+from warpenv.train.runs.state import RunState
 from warpenv.train.runs.trainer import Trainer
 from warpenv.train.runs.unused import refuse_unused
 
@@ -58,16 +59,13 @@ def train(
     DivergedError for a value that is not finite. Ctrl-C or SIGTERM saves a checkpoint, and then raises
     KeyboardInterrupt.
     """
-    if resume and overwrite:
-        raise ValueError("a run is either resumed or overwritten, not both")
-    if allow_changes and not resume:
-        raise ValueError("--allow-changes applies only to a run that is resumed")
+    check_options(resume, overwrite, allow_changes)
     hooks = [as_callback(each) for each in callbacks]
     with ExitStack() as stack:
         device = stack.enter_context(distributed.joined(device))
         resumed = Checkpoint.load(out) if resume else None
         planned = plan(env, config, settings, resumed.header if resumed else None)
-        _check_baselines(planned, device)
+        check_baselines(planned, device)
         folder = RunFolder(Path(out)) if distributed.rank() == 0 else None
         if folder is not None:
             report_files = report_files_of(planned.env) if planned.config.report_episodes else ()
@@ -108,7 +106,21 @@ def train(
     return trainer
 
 
-def _check_baselines(planned: Plan, device: str) -> None:
+def check_options(resume: bool, overwrite: bool, allow_changes: bool) -> None:
+    """Raise ValueError for options that contradict each other."""
+    if resume and overwrite:
+        raise ValueError("a run is either resumed or overwritten, not both")
+    if allow_changes and not resume:
+        raise ValueError("--allow-changes applies only to a run that is resumed")
+
+
+def is_logged(run: RunState) -> bool:
+    """Whether the latest iteration goes into the logs."""
+    return run.iteration % max(1, run.iterations // LOGGED_POINTS) == 0 or run.finished
+
+
+def check_baselines(planned: Plan, device: str) -> None:
+    """Raise ValueError for a baseline of the final report that cannot play."""
     for name in planned.config.baselines:
         if planned.config.report_episodes:
             try_out(planned.env, name, device)
@@ -132,8 +144,7 @@ def _loop(
             for callback in callbacks:
                 callback.on_checkpoint(trainer, path)
 
-    log_every = max(1, trainer.iterations // LOGGED_POINTS)
-    with _deferred_interrupts() as interrupt, ExitStack() as ending:
+    with deferred_interrupts() as interrupt, ExitStack() as ending:
         for callback in callbacks:
             callback.on_start(trainer)
             ending.callback(callback.on_end, trainer)
@@ -151,7 +162,7 @@ def _loop(
             interrupted, is_due, trainer.stopped = distributed.in_any(
                 [interrupt.is_set(), is_due, trainer.stopped], trainer.sim.device
             )
-            if folder is not None and (trainer.iteration % log_every == 0 or trainer.finished):
+            if folder is not None and is_logged(trainer):
                 folder.log(metrics)
             if interrupted or is_due or trainer.finished:
                 save()
@@ -161,7 +172,7 @@ def _loop(
 
 
 @contextmanager
-def _deferred_interrupts() -> Iterator[threading.Event]:
+def deferred_interrupts() -> Iterator[threading.Event]:
     """The first Ctrl-C or SIGTERM only sets the event, so that the iteration can end. A second one acts."""
     asked = threading.Event()
     in_main = threading.current_thread() is threading.main_thread()
