@@ -51,12 +51,12 @@ class Memory(nn.Module):
 
     def packed(self, x: Tensor, memory: Tensor, batch_sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
         """The same for rows that are laid out as in torch's `PackedSequence`, with no reset among them."""
-        memories = self._unroll_packed(self.from_inputs(x), memory, list(batch_sizes))
+        memories = self._unroll_packed(x, memory, list(batch_sizes))
         return self._outputs(memories), memories
 
-    def _unroll_packed(self, gates: Tensor, memory: Tensor, batch_sizes: list[int]) -> Tensor:
+    def _unroll_packed(self, x: Tensor, memory: Tensor, batch_sizes: list[int]) -> Tensor:
         memories = []
-        for step_gates in gates.split(batch_sizes):
+        for step_gates in self.from_inputs(x).split(batch_sizes):
             memory = self.step(step_gates, memory[: len(step_gates)])
             memories.append(memory)
         return torch.cat(memories)
@@ -90,10 +90,12 @@ class GRU(Memory):
         candidate = quick_tanh(torch.addcmul(input_candidate, reset, memory_candidate))
         return torch.lerp(candidate.to(memory.dtype), memory, update.to(memory.dtype))
 
-    def _unroll_packed(self, gates: Tensor, memory: Tensor, batch_sizes: list[int]) -> Tensor:
-        if gates.dtype != memory.dtype:  # the products are in bfloat16
-            return super()._unroll_packed(gates, memory, batch_sizes)
-        return PackedGRU.apply(gates, memory, self.from_memory.matrix(), self.from_memory.bias, batch_sizes)
+    def _unroll_packed(self, x: Tensor, memory: Tensor, batch_sizes: list[int]) -> Tensor:
+        if torch.is_autocast_enabled(x.device.type):  # the products are in bfloat16
+            return super()._unroll_packed(x, memory, batch_sizes)
+        for_inputs = self.from_inputs.matrix(), self.from_inputs.bias
+        for_memory = self.from_memory.matrix(), self.from_memory.bias
+        return PackedGRU.apply(x, memory, *for_inputs, *for_memory, batch_sizes)
 
 
 class MinGRU(Memory):
