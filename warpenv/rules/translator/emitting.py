@@ -34,6 +34,7 @@ from warpenv.runtime.codegen.translated import member_name
 # of reach, only the shortest loops are unrolled, since the rest would cost time to compile and gain nothing.
 MOST_UNROLLED, MOST_ALWAYS_UNROLLED = (32, 6000), (4, 200)  # rounds of a loop, and work in all
 MOST_UNROLLED_ACROSS_REPLICAS = (32, 10_000)
+LONG_LOOP = 16  # rounds: two vectors of AVX2
 DEEPEST_INDENT = 20
 _SIGNATURES = {"reset": "void reset", "step": "bool step", "observe": "void observe"}
 
@@ -62,6 +63,16 @@ def literal(value: float, dtype: np.dtype) -> str:
 def _is_changing_flag(var: Var) -> bool:
     """Such a variable is held as an int, since g++ cannot vectorise a choice between two bools."""
     return var.mutable and var.dtype == BOOL
+
+
+def _writes_long_rows(phase: Phase) -> bool:
+    """Whether each item fills a row that is longer than the phase. A CPU had better vectorise the rows."""
+    return any(
+        loop.count.bounds[1] >= max(LONG_LOOP, phase.counts[-1].bounds[1] + 1)
+        and all(isinstance(each, ir.Store) and each.place.buffer.kind == "simulator" for each in loop.body)
+        for loop in ir.walk(phase.body)
+        if isinstance(loop, ir.For)
+    )
 
 
 def _as_bits(table: Buffer) -> tuple[int, int, int] | None:
@@ -311,7 +322,8 @@ class Emitter:
     def _phase(self, phase: Phase) -> None:
         with self._alone(), self._braces(*self._phase_head(phase)):
             self._body(phase.before)
-            self._within, self._unrolls = phase, self._is_flat(phase.body, MOST_UNROLLED)
+            self._within = phase
+            self._unrolls = self._is_flat(phase.body, MOST_UNROLLED) and not _writes_long_rows(phase)
             self._body(phase.body)
             self._within, self._unrolls = None, False
             self._body(phase.after)
