@@ -44,10 +44,10 @@ def test_the_opening(sim):
     assert allowed(step, 0) == [*range(PLAY, COLOUR), COLOUR, COLOUR + 2, COLOUR + 3, RANK, RANK + 3]
     assert allowed(step, 1) == [PASS]
     view = seen(sim, step, 1)
-    assert view["hands"] == [[[card] for card in cards("R1 R2 Y5 G1 B3")]]
+    assert view["hands"] == [[card] for card in cards("R1 R2 Y5 G1 B3")]
     assert [len(view[part]) for part in ("deck", "info_tokens", "life_tokens")] == [40, 8, 3]
     assert not any(view["last_move"].values())
-    assert view["knowledge"][0][0]["cards"] == pytest.approx([0.06, 0.04, 0.04, 0.04, 0.02] * 5)
+    assert view["knowledge"][0]["cards"] == pytest.approx([0.06, 0.04, 0.04, 0.04, 0.02] * 5)
 
 
 def test_a_card_that_fits_scores_and_the_hand_closes_up(sim):
@@ -55,10 +55,10 @@ def test_a_card_that_fits_scores_and_the_hand_closes_up(sim):
     assert step.reward["players"].tolist() == [[1, 1]]
     assert sim.data["hands"][0, 0].tolist() == cards("R1 R2 Y5 B3 B5")
     view = seen(sim, step, 1)
-    assert view["fireworks"] == [[], [], [0], [], []] and len(view["deck"]) == 39
+    assert view["fireworks"] == cards("G1") and len(view["deck"]) == 39
     shown = {name: flags for name, flags in view["last_move"].items() if flags}
     assert shown == {"player": [1], "kind": [0], "slot": [3], "card": cards("G1"), "scored": [0]}
-    assert view["knowledge"][0][0]["cards"][10] == pytest.approx(2 / 49)
+    assert view["knowledge"][0]["cards"][10] == pytest.approx(2 / 49)
     assert allowed(step, 0) == [PASS]
 
 
@@ -67,15 +67,15 @@ def test_a_hint_tells_of_every_card_and_moves_with_them(sim):
     view = seen(sim, step, 1)
     shown = {name: flags for name, flags in view["last_move"].items() if flags}
     assert shown == {"player": [1], "kind": [2], "target": [0], "hint": [3], "touched": [1, 2, 4]}
-    white, other = view["knowledge"][0][1], view["knowledge"][0][0]
+    white, other = view["knowledge"][1], view["knowledge"][0]
     assert white["cards"] == pytest.approx([0] * 15 + [0.3, 0.2, 0.2, 0.2, 0.1] + [0] * 5)
     assert other["cards"][15:20] == [0] * 5 and other["cards"][0] == pytest.approx(3 / 40)
     assert (white["told"], other["told"], len(view["info_tokens"])) == ([3], [], 7)
 
     view = seen(sim, make_moves(sim, DISCARD + 1), 0)
-    assert [card["told"] for card in view["knowledge"][1]] == [[], [3], [], [3], []]
+    assert [card["told"] for card in view["knowledge"][5:]] == [[], [3], [], [3], []]
     assert view["discards"] == [37] and len(view["info_tokens"]) == 8  # white's first 4
-    assert view["knowledge"][1][1]["cards"][18] == pytest.approx(1 / 9)
+    assert view["knowledge"][6]["cards"][18] == pytest.approx(1 / 9)
 
 
 def test_without_a_token_there_is_no_hint(sim):
@@ -112,8 +112,8 @@ def test_after_the_last_draw_everyone_moves_once_more(sim):
     step = make_moves(sim, DISCARD)
     view = seen(sim, step, 0)
     assert not step.terminated.item() and sim.data["hands"][0, 1, 4] == NO_CARD
-    assert (view["deck"], view["short_hands"], view["hands"][0][4]) == ([], [1], [])
-    assert not any(view["knowledge"][1][4]["cards"])
+    assert (view["deck"], view["short_hands"], view["hands"][4]) == ([], [1], [])
+    assert not any(view["knowledge"][9]["cards"])
     assert make_moves(sim, DISCARD).terminated.item()
 
 

@@ -164,34 +164,44 @@ class Hanabi(Environment):
 
     def observe(self) -> None:
         tables, obs = self.tables, self.players.obs
-        cards, seats = np.arange(len(tables.copies)), tables.seats
-        obs.hands = self.hands[seats[:, 1:], :, None] == cards
-        obs.short_hands = self.hands[seats, -1] == NO_CARD
-        obs.deck = np.arange(len(self.deck) - self.hands.size) < len(self.deck) - self.drawn
-        obs.fireworks = self.fireworks[:, None] == np.arange(1, tables.num_ranks + 1)
-        obs.info_tokens = np.arange(self.max_info_tokens) < self.info_tokens
-        obs.life_tokens = np.arange(self.max_life_tokens) < self.life_tokens
+        obs.deck[:, : len(self.deck) - self.drawn] = True
+        obs.info_tokens[:, : self.info_tokens] = obs.life_tokens[:, : self.life_tokens] = True
+        obs.short_hands = self.hands[tables.seats, -1] == NO_CARD
+        obs.fireworks = self.fireworks[tables.colour] == tables.rank + 1
         obs.discards = self.discarded[tables.deck] > tables.copy_number
-        obs.knowledge.cards = self._card_knowledge()[seats]
-        obs.knowledge.told = _has(self.told[seats, :, None], np.arange(len(tables.cards_of_hint)))
+        for player in self.players:
+            for place in range(self.hands.size - tables.hand_size):
+                card = self.hands[self._slot_at(player.index + 1, place)]
+                if card != NO_CARD:
+                    player.obs.hands[place][card] = True
+        copies_left = tables.copies - self.discarded - (tables.rank < self.fireworks[tables.colour])
+        for player in self.players:
+            for place in range(self.hands.size):
+                self._show_knowledge(
+                    player.obs.knowledge[place], self._slot_at(player.index, place), copies_left
+                )
         if tables.move_kind[self.last_move] != PASS:
             for player in self.players:
-                self._show_last_move(player.index, player.obs.last_move)
+                self._show_last_move(player.obs.last_move, player.index)
         self.players.mask = tables.move_kind == PASS
         for move in range(len(tables.move_kind)):
             self.players[self.mover].mask[move] = self._is_legal(move)
 
-    def _card_knowledge(self) -> np.ndarray:
-        """(players, hand size, cards): what the hints say of each card in each hand."""
-        tables = self.tables
-        possible = _has(self.possible[..., None], np.arange(len(tables.copies)))
-        if self.card_knowledge == "possibilities":
-            return possible
-        played = (np.arange(tables.num_ranks) < self.fireworks[:, None]).ravel()
-        weights = possible * (tables.copies - self.discarded - played)
-        return weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1)
+    def _slot_at(self, first_player: int, place: int) -> tuple[int, int]:
+        """The holder and the slot at a place, where hands are laid end to end from `first_player`'s on."""
+        offset, slot = divmod(place, self.tables.hand_size)
+        return (first_player + offset) % self.num_players, slot
 
-    def _show_last_move(self, observer: int, shown: Any) -> None:
+    def _show_knowledge(self, shown: Any, slot: tuple[int, int], copies_left: np.ndarray) -> None:
+        shown.told = _as_flags(self.told[slot], len(self.tables.cards_of_hint))
+        possible = _as_flags(self.possible[slot], len(copies_left))
+        if self.card_knowledge == "possibilities":
+            shown.cards = possible
+        else:
+            weights = possible * copies_left
+            shown.cards = weights * (1 / max(weights.sum(), 1))
+
+    def _show_last_move(self, shown: Any, observer: int) -> None:
         tables, move = self.tables, self.last_move
         offset, hint = tables.move_offset[move], tables.move_hint[move]
         player = (self.mover - 1) % self.num_players
@@ -218,6 +228,11 @@ class Hanabi(Environment):
         return draw(data, self.tables, self.max_info_tokens, self.max_life_tokens)
 
 
-def _has(members: np.ndarray | int, item: np.ndarray) -> np.ndarray:
-    """1 where the set `members` has the bit of `item`, and otherwise 0."""
-    return (members >> item) & 1
+def _has(cards: int, hand: np.ndarray) -> np.ndarray:
+    """1 for each card of the hand that is in the set, and 0 for the others."""
+    return (cards >> hand) & 1
+
+
+def _as_flags(members: int, count: int) -> np.ndarray:
+    """(count,) 1 for each member of a set, and 0 elsewhere."""
+    return (members >> np.arange(count)) & 1

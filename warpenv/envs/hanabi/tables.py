@@ -16,6 +16,8 @@ class Tables(NamedTuple):
     hand_size: int
     num_ranks: int
     all_cards: int  # as a set
+    colour: np.ndarray  # (cards,)
+    rank: np.ndarray  # (cards,)
     copies: np.ndarray  # (cards,)
     deck: np.ndarray  # (deck size,) every copy of every card, in order
     copy_number: np.ndarray  # (deck size,) which copy of its card each is, from 0
@@ -41,6 +43,8 @@ def tabulate(players: int, hand_size: int, colours: int, cards_of_rank: tuple[in
         hand_size=hand_size,
         num_ranks=ranks,
         all_cards=int(bits.sum()),
+        colour=cards // ranks,
+        rank=cards % ranks,
         copies=copies,
         deck=np.repeat(cards, copies),
         copy_number=np.concatenate([np.arange(count) for count in copies]),
@@ -74,14 +78,14 @@ def observation(tables: Tables, card_knowledge: str, info_tokens: int, life_toke
     }
     return And(
         {
-            "hands": Array(Array(flags(cards), hand_size), players - 1),
+            "hands": Array(flags(cards), (players - 1) * hand_size),
             "short_hands": flags(players),
             "deck": flags(len(tables.deck) - players * hand_size),
-            "fireworks": Array(flags(tables.num_ranks), cards // tables.num_ranks),
+            "fireworks": flags(cards),
             "info_tokens": flags(info_tokens),
             "life_tokens": flags(life_tokens),
             "discards": flags(len(tables.deck)),
             "last_move": And(last_move),
-            "knowledge": Array(Array(And(knowledge), hand_size), players),
+            "knowledge": Array(And(knowledge), players * hand_size),
         }
     )
