@@ -21,11 +21,37 @@ _CLASSIC_TASKS = {name: BUILT_IN[name].gymnasium_id.removeprefix("warpenv/") for
 TASKS = {
     "gymnasium": _CLASSIC_TASKS,
     "gymnax": _CLASSIC_TASKS,
-    "jaxmarl": {"mpe_spread": "MPE_simple_spread_v3", "mpe_tag": "MPE_simple_tag_v3"},
+    "jaxmarl": {
+        "mpe_spread": "MPE_simple_spread_v3",
+        "mpe_tag": "MPE_simple_tag_v3",
+        "mpe_speaker_listener": "MPE_simple_speaker_listener_v4",
+        "mpe_reference": "MPE_simple_reference_v3",
+        "smax": "HeuristicEnemySMAX",
+        "overcooked": "overcooked",
+        "overcooked_v2": "overcooked_v2",
+        "hanabi": "hanabi",
+    },
+    "jumanji": {"foraging": "LevelBasedForaging", "warehouse": "RobotWarehouse"},
+    "ai_economist": {"economy": "layout_from_file/simple_wood_and_stone"},
     "warp_drive": {"tag_continuous": "TagContinuous", "tag_gridworld": "TagGridWorld"},
 }
-_RUN_ON_A_GPU = ("gymnax", "jaxmarl")
-_TAKE_OUR_SETTINGS = ("warp_drive",)
+_RUN_ON_A_GPU = ("gymnax", "jaxmarl", "jumanji")
+_TAKE_ALL_SETTINGS = ("warp_drive",)
+# By environment, the settings that its other peers follow.
+_SHARED_SETTINGS = {
+    "smax": ["map"],
+    "overcooked": ["layout"],
+    "overcooked_v2": [
+        "layout",
+        "agent_view_size",
+        "negative_rewards",
+        "sample_recipe_on_delivery",
+        "random_agent_positions",
+    ],
+    "hanabi": ["num_players"],
+    "foraging": ["task", "masked"],  # Jumanji always works out masks
+    "warehouse": ["task", "masked"],
+}
 
 
 def run(
@@ -44,20 +70,25 @@ def run(
     peers = [peer for peer, tasks in TASKS.items() if name in tasks]
     if not peers:
         warnings.warn(f"no peer has the task {type(env).__name__}", stacklevel=2)
+    shared = _SHARED_SETTINGS.get(name, [])
+    unlike = env.model_dump(exclude_defaults=True, exclude=set(shared))
     job = {
         "num_envs": num_envs,
         "seconds": seconds,
         "gpu": (device.index or 0) if device.type == "cuda" else None,
         "cores": torch.get_num_threads(),
         "settings": env.model_dump(mode="json"),
+        "shared_settings": env.model_dump(mode="json", include=set(shared)),
     }
     rows = []
     for peer in peers:
         try:
             if device.type == "cuda" and peer not in _RUN_ON_A_GPU:
                 raise _NotTimed("it is timed only on a CPU")
-            if peer not in _TAKE_OUR_SETTINGS and env.model_dump(exclude_defaults=True):
-                raise _NotTimed("it is timed only with the default settings")
+            if peer not in _TAKE_ALL_SETTINGS and unlike:
+                raise _NotTimed(f"it is timed only with the default settings of {', '.join(unlike)}")
+            if peer == "jumanji":
+                job["sizes"] = env.game._asdict()  # type: ignore[attr-defined]
             rows += _time_peer(python or sys.executable, {**job, "peer": peer, "task": TASKS[peer][name]})
         except _NotTimed as reason:
             warnings.warn(f"{peer} was left out: {reason}", stacklevel=2)
