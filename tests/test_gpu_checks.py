@@ -3,10 +3,13 @@
 import json
 
 import gpu_checks
+import gpu_jobs
+import gpu_report
 import pytest
 import torch
 from click.testing import CliRunner
-from gpu_checks import python, run_part
+from gpu_checks import run_part
+from gpu_jobs import python
 from gpu_targets import judge
 
 
@@ -27,13 +30,41 @@ def test_each_side_counts_at_its_best_batch():
 def test_a_missing_figure_meets_nothing():
     assert verdicts("mpe_tag", ours(1e9)) == [("no figure", None)]
     assert verdicts("covid", ours(1e9, copy_bandwidth_share=0.6)) == [("0.6", True), ("no figure", None)]
-    failed = dict.fromkeys(["covid", "acrobot", "large gridworld", "covid host time", "train"])
-    assert [each.met for each in judge(failed)] == [None] * 7
+    host = gpu_jobs.Host(torch.device("cpu"), "python")
+    for part in "benchmarks", "learning", "rules", "headline", "classic", "mpe", "train":
+        failed = dict.fromkeys(gpu_jobs.PARTS[part](host))
+        assert {each.met for each in judge(failed)} == {None}
 
 
-@pytest.mark.parametrize(("rate", "share", "met"), [(28e6, 0.6, False), (29e6, 0.6, True), (28e6, 0.7, True)])
-def test_gridworld_has_two_ways_to_pass(rate, share, met):
-    assert verdicts("large gridworld", ours(rate, copy_bandwidth_share=share))[0][1] is met
+@pytest.mark.parametrize(("rate", "share", "met"), [(29, 0.6, False), (30, 0.6, True), (29, 0.7, True)])
+def test_a_benchmark_has_two_ways_to_pass(rate, share, met):
+    peer = {"peer": "jumanji", "env_steps_per_s": 3}
+    assert verdicts("foraging", ours(rate, copy_bandwidth_share=share), peer)[0][1] is met
+
+
+@pytest.mark.parametrize(("reached", "expected"), [(True, ("6", True)), (False, ("no figure", None))])
+def test_learning_counts_compiling_and_must_reach_its_goal(reached, expected):
+    results = {
+        "smax learning": {"reached": reached, "seconds": 10},
+        "jax smax learning": {"setup_s": 35, "train_s": 25},
+    }
+    assert [verdict[1:] for verdict in judge(results)] == [expected]
+
+
+def test_python_and_checked_indices_each_have_a_least_share():
+    assert verdicts("python cartpole", {"speed_ratio": 0.92}) == [("0.92", True)]
+    assert verdicts("checked covid", {"speed_ratio": 0.92}) == [("0.92", False)]
+
+
+def test_the_report_names_failures_and_keeps_machines_apart(tmp_path):
+    rehearsal = gpu_report.about(torch.device("cpu"))
+    card = {"hardware": "A card", "software": ["torch 9"], "rehearsal": False}
+    run_part({"broken": python("-c", "print('why'); exit(1)")}, tmp_path / "tests.json", rehearsal)
+    run_part({"seeds": ["echo", '{"wait": {"ratio": 3.5}}']}, tmp_path / "learning.json", card)
+    _, first, second = gpu_report.summary([tmp_path / "tests.json", tmp_path / "learning.json"]).split("## ")
+    assert "says nothing of a GPU" in first and "tests 0 of 1" in first and "FAILED broken: why" in first
+    assert second.startswith("On A card (torch 9)") and "learning 1 of 1" in second
+    assert "3.5" in second and "MISSED" in second
 
 
 def test_host_time_is_a_ceiling():
@@ -74,7 +105,7 @@ def test_a_part_goes_on_past_failures_and_stops_at_its_deadline(tmp_path, monkey
 
 @pytest.mark.slow
 def test_the_benchmarks_output_can_be_judged(tmp_path):
-    jobs = gpu_checks.headline(gpu_checks.Host(torch.device("cpu"), "python"))
+    jobs = gpu_jobs.headline(gpu_jobs.Host(torch.device("cpu"), "python"))
     run_part({name: jobs[name] for name in ("cartpole host time", "covid")}, tmp_path / "part.json", {})
     report = json.loads((tmp_path / "part.json").read_text())
     assert all(record["passed"] for record in report["commands"].values())
