@@ -1,5 +1,5 @@
 env: hanabi
-num_envs: 512
+num_envs: 448
 settings:
   shaped: true
 train:
@@ -9,8 +9,10 @@ train:
   shared_trunk: true
   normalise_observations: false
   epochs: 1
-  minibatches: 8
-  gamma: 0.95
-  gae_lambda: 0.7
+  minibatches: 16
+  gamma: 0.9
+  gae_lambda: 0.3
   learning_rate: [2e-3, 0]
-  entropy_weight: [0.02, 0.005]
+  entropy_weight: [0.05, 0.01]
+  shaping: [1, 0.75, 0.5, 0]
+  report_episodes: 1024

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from warpenv.train.algorithms.algorithm import Algorithm
-from warpenv.train.collect.actor import SKIPPING_PAYS_BELOW
 from warpenv.train.collect.experience import Experience
 from warpenv.train.collect.packing import Batch, pack
 from warpenv.train.collect.samplers import RowSampler, SequenceSampler, runs_of_rows
 from warpenv.train.execution import Execution, Function
 from warpenv.train.networks import Inputs
 
+# Of the rows, once padded. Two players who take turns need a little over half, with the forced steps' sample.
+MOST_PICKED_SHARE = 5 / 8
 MIN_PADDED_ROWS = 1024  # of a minibatch: a GPU is no quicker on fewer
 PACKING_PAYS_FROM = 1 << 18  # values of memory in a minibatch; on fewer, a CPU graph saves more
 
@@ -164,7 +165,7 @@ class RolloutAlgorithm(Algorithm):
         # Each size is captured or compiled anew, so the rows are padded to one of a few sizes.
         smallest_size = self.settings.minibatches * math.ceil(MIN_PADDED_ROWS / unit)
         rows = self.execution.padded(rows, smallest_size, self.sampler.padding_row)
-        if len(rows) * unit > SKIPPING_PAYS_BELOW * self.sampler.size:
+        if len(rows) * unit > MOST_PICKED_SHARE * self.sampler.size:
             return None
         return self.sampler.padded(rows)
 
