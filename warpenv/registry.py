@@ -36,6 +36,7 @@ class _RunFile(BaseModel):
     settings: dict[str, Any] | None = None
     num_envs: PositiveInt | None = None
     train: dict[str, Any] | None = None
+    sweep: dict[str, Any] | None = None
 
 
 def is_config(env: object) -> bool:
@@ -44,7 +45,7 @@ def is_config(env: object) -> bool:
 
 
 def load_config(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A run file's `env` and `settings`, and its `num_envs` and `train` where it has them."""
+    """A run file's `env` and `settings`, and its `num_envs`, `train` and `sweep` where it has them."""
     try:
         with Path(path).open("rb") as file:
             config = _RunFile.model_validate(parse_yaml(file)).model_dump(exclude_none=True)

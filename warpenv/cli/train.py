@@ -13,8 +13,6 @@ from warpenv.cli import _options
 if TYPE_CHECKING:
     from warpenv.train import Member, Trainer
 
-INTERRUPTED = 130  # the shell's status for Ctrl-C
-
 
 def _parse_num_envs(ctx: click.Context, param: click.Parameter, text: Any) -> int | str | None:
     return text if text in (None, "auto") else click.IntRange(min=1).convert(text, param, ctx)
@@ -86,6 +84,7 @@ def _trainer_settings_among(settings: dict[str, Any], refusal: ValueError) -> st
     is_flag=True,
     help="Resume although the rules, a setting's file, a model or a script were edited.",
 )
+@_options.wandb
 @_options.as_json
 def command(
     env: str,
@@ -95,6 +94,7 @@ def command(
     seeds: int | None,
     workers: int | None,
     out: Path | None,
+    wandb: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -105,11 +105,7 @@ def command(
     """
     from warpenv.cli import _start
 
-    prefix = "train."
-    changes = {key.removeprefix(prefix): value for key, value in settings.items() if key.startswith(prefix)}
-    settings = {key: value for key, value in settings.items() if not key.startswith(prefix)}
-    if steps is not None:
-        changes["total_steps"] = steps
+    changes, settings = _options.split_settings(settings, steps)
     if not options["resume"]:
         _start.compile_ahead(env, settings, changes.get("stack"), options["device"])
     _start.import_trainer()
@@ -121,6 +117,7 @@ def command(
     many = _seeds_to_train(seeds, seed, out if options["resume"] else None)
     if many is None and workers is not None:
         raise ValueError("--workers applies only with --seeds")
+    options["callbacks"] = _options.loggers(wandb, out)
     try:
         if many is not None:
             members = train_seeds(
@@ -136,7 +133,7 @@ def command(
     except KeyboardInterrupt as interrupt:
         saved = f": {interrupt}. Continue with --resume" if interrupt.args else ""
         click.echo(f"Interrupted{saved}.", err=True)
-        raise SystemExit(INTERRUPTED) from None
+        raise SystemExit(_options.INTERRUPTED) from None
 
 
 def _print_seeds(members: "list[Member]", out: Path, as_json: bool) -> None:

@@ -1,15 +1,14 @@
 """From a command's arguments to runs, and whether those belong together."""
 
 import os
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from warpenv.train.runs.checkpoint import MAX_DIFFERENCES, Header, differences, is_run, load_header
+from warpenv.train.runs.many import seed_folders
 
-SEED_FOLDER = re.compile(r"seed-(\d+)")
 # These change how a run is carried out and reported, and not what it learns.
 INCIDENTAL = {"speed", "checkpoint_seconds", "report_episodes", "baselines", "max_seconds"}
 
@@ -26,20 +25,15 @@ class FoundRun:
 
 def has_runs(name: str | os.PathLike[str]) -> bool:
     """Whether an argument names a run, a checkpoint or a folder of seeds, and not an environment."""
-    return is_run(os.fspath(name)) or bool(_seed_folders(Path(name)))
+    return is_run(os.fspath(name)) or bool(seed_folders(name))
 
 
 def runs_at(name: str | os.PathLike[str]) -> list[FoundRun]:
     """The run that is named, or those in its folders `seed-S`, by seed. Raises ValueError for none."""
     if not has_runs(name):
         raise ValueError(f"{name} is neither a run nor a folder of seed-S runs")
-    paths = [Path(name)] if is_run(os.fspath(name)) else _seed_folders(Path(name))
+    paths = [Path(name)] if is_run(os.fspath(name)) else list(seed_folders(name).values())
     return [FoundRun(path, load_header(path)) for path in paths]
-
-
-def _seed_folders(folder: Path) -> list[Path]:
-    found = {path: SEED_FOLDER.fullmatch(path.name) for path in folder.glob("seed-*") if path.is_dir()}
-    return [path for _, path in sorted((int(match[1]), path) for path, match in found.items() if match)]
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:

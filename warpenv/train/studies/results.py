@@ -44,6 +44,10 @@ class Results:
         """The format's version, the details and the rows, as plain data."""
         return {"version": FORMAT_VERSION, "kind": self.name, **self.details, "rows": self.rows}
 
+    def file_names(self) -> list[str]:
+        """The names of the files that `save` writes."""
+        return [*(f"{self.name}.{kind}" for kind in ("csv", "png", "pdf", "json")), *self.more_files]
+
     def save(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write NAME.csv, NAME.png, NAME.pdf, any other files, and NAME.json. Returns their paths.
 

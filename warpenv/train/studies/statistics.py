@@ -1,16 +1,11 @@
 """Means and interquartile means over seeds, with bootstrap confidence intervals."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
-STATISTICS: dict[str, Callable[..., np.ndarray]] = {
-    "mean": np.mean,
-    "iqm": partial(stats.trim_mean, proportiontocut=0.25),  # the mean of the middle half
-}
+STATISTICS = ("mean", "iqm")  # the second is the mean of the middle half
 VALUES_AT_ONCE = 2**22  # resampled values that are held in memory
 
 
@@ -27,7 +22,9 @@ def estimate(samples: np.ndarray, statistic: str, confidence: float, resamples: 
 
     Seeds are resampled whole, and the same samples always give the same interval.
     """
-    function = STATISTICS[statistic]
+    from scipy import stats  # which takes a third of a second
+
+    function: Any = np.mean if statistic == "mean" else partial(stats.trim_mean, proportiontocut=0.25)
     value = function(samples, axis=-1)
     if samples.shape[-1] < 2:
         return Estimate(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
