@@ -1,6 +1,7 @@
 """What a `for` can run over."""
 
 import enum
+import math
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from warpenv.rules.translator import arithmetic
 from warpenv.rules.translator.affine import known_difference
 from warpenv.rules.translator.arrays import Array, as_array, as_scalar, copy_of, item, what_is
 from warpenv.rules.translator.cells import detached, settled
+from warpenv.rules.translator.indexing import unflattened
 from warpenv.rules.translator.ir import INT, LONG, Const, Expr, Origin
 from warpenv.rules.translator.positions import Unsupported
 from warpenv.rules.translator.scalars import cast, coming_from, const, fits, is_number, op, require
@@ -151,6 +153,33 @@ class Generator(Running):
         return "a generator"
 
 
+class Product(Generator):
+    """A nest of loops, one over each of `levels`."""
+
+    def __init__(self, levels: list[Rounds]) -> None:
+        super().__init__(partial(self._from_level, ()))
+        self.levels = levels
+
+    def _from_level(self, chosen: tuple[Value, ...], visit: Callable[[Value], None]) -> None:
+        if len(chosen) == len(self.levels):
+            visit(chosen)
+        else:
+            each(self.levels[len(chosen)], lambda item: self._from_level((*chosen, settled(item)), visit))
+
+    def as_one_loop(self) -> Rounds:
+        """Raises Unsupported unless the length of each level is known."""
+        lengths = [level.length for level in self.levels]
+        shape = tuple(int(length.value) for length in lengths if isinstance(length, Const))
+        if len(shape) < len(lengths):
+            raise Unsupported("parallel(…) takes several axes only if their lengths do not depend on data")
+
+        def items(k: Expr) -> Value:
+            places = (coming_from(place, Origin.PYTHON) for place in unflattened(k, shape))
+            return tuple(map(_item_at, self.levels, places))
+
+        return Rounds([Stretch(const(math.prod(shape)), items)])
+
+
 def _one_by_one(items: Value) -> Rounds:
     return Rounds([Stretch(None, lambda _, each=each: each) for each in settled(list(items))])  # type: ignore[misc]
 
@@ -283,7 +312,8 @@ def reversed_(iterable: Value) -> Rounds:
 
 def vouched_for(iterable: Value) -> Rounds:
     """`warpenv.parallel(…)`."""
-    return replace(rounds_of(iterable), have_own_streams=True, vouched=True)
+    rounds = iterable.as_one_loop() if isinstance(iterable, Product) else rounds_of(iterable)
+    return replace(rounds, have_own_streams=True, vouched=True)
 
 
 def _taken_at_once(iterable: Value) -> Rounds:
@@ -295,15 +325,7 @@ def _taken_at_once(iterable: Value) -> Rounds:
 
 def product(*iterables: Value, repeat: int = 1) -> Generator:
     """`itertools.product(…)`, as a nest of loops."""
-    levels = [_taken_at_once(iterable) for iterable in iterables] * repeat
-
-    def from_level(chosen: tuple[Value, ...], visit: Callable[[Value], None]) -> None:
-        if len(chosen) == len(levels):
-            visit(chosen)
-        else:
-            each(levels[len(chosen)], lambda item: from_level((*chosen, settled(item)), visit))
-
-    return Generator(partial(from_level, ()))
+    return Product([_taken_at_once(iterable) for iterable in iterables] * repeat)
 
 
 def combinations(iterable: Value, r: int) -> Generator:
