@@ -11,6 +11,11 @@ from warpenv.envs.overcooked.things import COOKED, NOTHING, PLATE
 
 STEPS = np.transpose([things.ROW_STEP, things.COLUMN_STEP])
 STATIONS = "floor", "counter", "serving", "pot", "indicator", "button", "plates", "pile"
+BASELINE = {"agent_view_size": 2, "negative_rewards": True}  # the settings of JaxMARL's own training
+BASELINE |= {"sample_recipe_on_delivery": True, "random_agent_positions": True}
+CROWDED = {"layout": "W0PLW\nBAA 1\nRAA P\nW2XWW", "random_reset": True, "episode_length": 100}
+CROWDED |= {"start_cooking_interaction": True, "indicate_successful_delivery": True}
+CROWDED |= {"negative_rewards": True, "op_ingredient_permutations": (0, 1, 2)}
 
 
 def size_of(soup):
@@ -59,6 +64,18 @@ def cook(env, fields, rng):
                 is_there = away[goal] == 1 and direction == fields["direction"][i]
                 actions[i] = INTERACT if is_there else env.moves.index(direction)
                 break
+    return actions
+
+
+def replica_of(data, replica):
+    return {name: value[replica] for name, value in data.items() if value.ndim}
+
+
+def random_or_scripted(env, data, rng):
+    """A quarter of the replicas play at random."""
+    actions = rng.integers(6, size=data["row"].shape)
+    for replica in range(len(actions) // 4, len(actions)):
+        actions[replica] = cook(env, replica_of(data, replica), rng)
     return actions
 
 

@@ -8,7 +8,7 @@ import torch
 
 import warpenv
 from tests.grids.comparing import assert_same_distribution, state
-from tests.overcooked.playing import cook, rules_fired
+from tests.overcooked.playing import BASELINE, CROWDED, random_or_scripted, replica_of, rules_fired
 from warpenv.envs.overcooked import things
 from warpenv.envs.overcooked.v1 import ONION, SOUP, Overcooked
 from warpenv.envs.overcooked.v2 import OvercookedV2
@@ -16,9 +16,6 @@ from warpenv.registry import resolve
 
 pytestmark = [pytest.mark.reference, pytest.mark.filterwarnings("ignore:OvercookedV2 is now released")]
 
-BASELINE = {"agent_view_size": 2, "negative_rewards": True}
-BASELINE |= {"sample_recipe_on_delivery": True, "random_agent_positions": True}
-FOUR_CHEFS = "W0PLW\nBAA 1\nRAA P\nW2XWW"
 SHARED_RULES = [
     *("walk", "turn at a station", "contested cell", "follow", "swap", "bump", "two use one cell"),
     *(f"counter: {held} to nothing" for held in ("ingredient", "plate", "dish")),
@@ -137,36 +134,37 @@ def reference_of(env):
     return Original(env) if isinstance(env, Overcooked) else Second(env)
 
 
+def batched(function):
+    """Over replicas, and giving numpy arrays. Optimising would take far longer than these tests run."""
+    jax = pytest.importorskip("jax")
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    compiled = jax.jit(jax.vmap(function), compiler_options=options)
+    return lambda *arguments: jax.device_get(compiled(*arguments))
+
+
+def keys_for(replicas):
+    jax = pytest.importorskip("jax")
+    return jax.random.split(jax.random.key(0), replicas)
+
+
 def by_chef(values):
     return np.stack([values[f"agent_{i}"] for i in range(len(values))], axis=1)
 
 
-def replica_of(data, replica):
-    return {name: value[replica] for name, value in data.items() if value.ndim}
-
-
-def random_or_scripted(env, data, rng):
-    """A quarter of the replicas play at random."""
-    actions = rng.integers(6, size=data["row"].shape)
-    for replica in range(len(actions) // 4, len(actions)):
-        actions[replica] = cook(env, replica_of(data, replica), rng)
-    return actions
-
-
 def play(name, settings, replicas, fired, choose=random_or_scripted):
     """A whole episode from the same starts. Only a newly drawn recipe is handed to the reference."""
-    jax = pytest.importorskip("jax")
     sim = warpenv.make(name, replicas, "cpu", "next_step", **settings)
     env, step, rng = sim.env, sim.reset(seed=0), np.random.default_rng(0)
-    reference, keys, data = reference_of(env), jax.random.split(jax.random.key(0), replicas), state(sim)
-    advance, observe = (jax.jit(jax.vmap(each)) for each in (reference.env.step_env, reference.env.get_obs))
-    theirs = reference.started_as(jax.jit(jax.vmap(reference.env.reset))(keys)[1], data)
+    reference, keys, data = reference_of(env), keys_for(replicas), state(sim)
+    advance, observe = batched(reference.env.step_env), batched(reference.env.get_obs)
+    reference.env.random_reset = reference.env.random_agent_positions = False  # the start is ours anyway
+    theirs = reference.started_as(batched(reference.env.reset)(keys)[1], data)
     np.testing.assert_array_equal(step.obs["chefs"], by_chef(observe(theirs)))
     while not step.terminated.any():
         actions, before = choose(env, data, rng), data
         step, data = sim.step(torch.from_numpy(actions)), state(sim)
         chosen = dict(zip(reference.env.agents, actions.T, strict=True))
-        obs, theirs, rewards, dones, infos = jax.device_get(advance(keys, theirs, chosen))
+        obs, theirs, rewards, dones, infos = advance(keys, theirs, chosen)
         if settings.get("sample_recipe_on_delivery"):
             assert np.isin(data["recipe"], env.menu).all()
             theirs = theirs.replace(
@@ -199,9 +197,7 @@ def test_every_rule_of_the_first_version_fires_and_agrees():
 def test_every_rule_of_the_second_version_fires_and_agrees():
     fired = Counter()
     play("overcooked_v2", {"layout": "grounded_coord_simple", **BASELINE}, 12, fired)
-    crowded = {"layout": FOUR_CHEFS, "random_reset": True, "episode_length": 100, "negative_rewards": True}
-    crowded |= {"start_cooking_interaction": True, "indicate_successful_delivery": True}
-    play("overcooked_v2", {**crowded, "op_ingredient_permutations": (0, 1, 2)}, 40, fired)
+    play("overcooked_v2", CROWDED, 40, fired)
     play(
         "overcooked_v2", {"layout": "cramped_room_v2", "random_reset": True, "episode_length": 80}, 40, fired
     )
@@ -252,11 +248,11 @@ def test_the_layouts_of_the_second_version_are_the_references():
     ids=["plain", "random", "baseline", "random-v2", "lit-by-hand"],
 )
 def test_starts_have_the_same_distribution(name, settings):
-    jax, count = pytest.importorskip("jax"), 6000
+    count = 6000
     reference, sim = reference_of(resolve(name, **settings)), warpenv.make(name, count, "cpu", **settings)
     sim.reset(seed=0)
-    _, starts = jax.jit(jax.vmap(reference.env.reset))(jax.random.split(jax.random.key(0), count))
-    ours, theirs = state(sim), reference.fields(jax.device_get(starts))
+    _, starts = batched(reference.env.reset)(keys_for(count))
+    ours, theirs = state(sim), reference.fields(starts)
 
     def outcomes(fields):
         """Each value alone; then the chefs' cells together, and a pot's soup with whether it cooks."""

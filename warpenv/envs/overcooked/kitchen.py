@@ -1,7 +1,9 @@
 """The rules that both versions of Overcooked share: walking, counters, piles, pots and serving."""
 
+import os
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -56,9 +58,9 @@ class Kitchen(Environment):
     def _find_layout(cls, layout: str | Path) -> str | Path:
         if isinstance(layout, str) and (layout in cls.layouts or len(layout.splitlines()) > 1):
             return layout
-        if not Path(layout).expanduser().is_file():
+        if not os.path.isfile(os.path.expanduser(layout)):  # noqa: PTH111, PTH113  # these never raise
             raise ValueError(
-                f"{str(layout)!r} is no layout, no file and no drawing of several lines; "
+                f"{str(layout)[:200]!r} is no layout, no file and no drawing of several lines; "
                 f"the layouts are {', '.join(cls.layouts)}"
             )
         return Path(layout)
@@ -109,26 +111,35 @@ class Kitchen(Environment):
         self._cook()
         return self.t >= self.episode_length
 
+    def _cell_of(self, chef: int) -> Cell:
+        return self.row[chef], self.column[chef]
+
     def _cell_ahead(self, chef: int) -> Cell:
         direction = self.direction[chef]
         return self.row[chef] + ROW_STEP[direction], self.column[chef] + COLUMN_STEP[direction]
 
     def _walk(self) -> None:
-        """A move always turns the chef. Chefs who want one cell, or each other's, stay where they are."""
-        count, columns = len(self.chefs), self.plan.stations.shape[1]
-        here = self.row * columns + self.column
-        wanted = here.copy()
-        for chef in self.chefs:
-            if chef.action < STAY:
-                self.direction[chef.index] = self.moves[chef.action]
-                row, column = self._cell_ahead(chef.index)
-                if self.plan.stations[row, column] == FLOOR:
-                    wanted[chef.index] = row * columns + column
-        for _ in range(count - 1):  # one who is stopped then stops one who follows
-            follows = wanted[:, None] == here
-            clashes = (wanted[:, None] == wanted) | (follows & follows.T)
-            wanted = np.where(clashes.sum(axis=1) > 1, here, wanted)  # each clashes with itself
-        self.row, self.column = divmod(wanted, columns)
+        """A move turns the chef, even where the way is blocked."""
+        row, column = self.row.copy(), self.column.copy()
+        for chef in self.chefs:  # it has no branch, since a CPU could not predict one
+            i, walks = chef.index, chef.action < STAY
+            self.direction[i] = np.where(walks, self.moves[chef.action % 4], self.direction[i])
+            ahead = self._cell_ahead(i)
+            goes = walks & (self.plan.stations[ahead] == FLOOR)
+            row[i], column[i] = np.where(goes, ahead[0], row[i]), np.where(goes, ahead[1], column[i])
+        for _ in range(len(self.chefs) - 1):  # one who is stopped then stops one who follows
+            stopped = self._collide(row, column)
+            row[:], column[:] = np.where(stopped, self.row, row), np.where(stopped, self.column, column)
+        self.row, self.column = row, column
+
+    def _collide(self, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+        """Which chefs want the same cell as another, or want to swap. The arguments are what each wants."""
+        collides: np.ndarray = np.zeros(len(self.chefs), bool)
+        for i, j in combinations(range(len(self.chefs)), 2):
+            mine, theirs = (row[i], column[i]), (row[j], column[j])
+            if mine == theirs or (mine == self._cell_of(j) and theirs == self._cell_of(i)):
+                collides[i] = collides[j] = True
+        return collides
 
     def _interact(self, chef: Any, hands: np.ndarray) -> None:
         """`hands` is what every chef holds, as far as the plate bonus is concerned."""
@@ -149,7 +160,7 @@ class Kitchen(Environment):
             self.held[i] = ingredient(station - FIRST_PILE)
 
     def _plate_is_needed(self, hands: np.ndarray) -> bool:
-        pots_in_use = sum(int(self.item[pot] != NOTHING) for pot in self.pots)
+        pots_in_use = np.count_nonzero(np.array([self.item[pot] for pot in self.pots]))
         return (hands == PLATE).sum() < pots_in_use and not (self.item == PLATE).any()
 
     def _use_pot(self, chef: Any, pot: Cell) -> None:

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
-from warpenv import Spec
-from warpenv.envs.overcooked.drawings import ONION_SYMBOLS, Cell
+from warpenv import Spec, parallel
+from warpenv.envs.overcooked.drawings import ONION_SYMBOLS
 from warpenv.envs.overcooked.kitchen import Kitchen
 from warpenv.envs.overcooked.layouts import ONION_LAYOUTS
 from warpenv.envs.overcooked.things import (
@@ -40,6 +40,12 @@ CHEFS, DIRECTIONS, NUM_CHANNELS = 0, 2, 26
 POTS, EMPTY_COUNTERS, ONION_PILES, PLATE_PILES, SERVING_PLACES = 10, 11, 12, 14, 15
 ONIONS_IN_POT, ONIONS_IN_SOUP, TIME_LEFT, SOUP_READY, PLATES, ONIONS, URGENCY = 16, 18, 20, 21, 22, 23, 25
 
+# The channel that marks a cell, by its station and by the item that lies there or is held there.
+CHANNEL_OF = np.zeros((FIRST_PILE + 1, SOUP + 1), int)
+CHANNEL_OF[COUNTER], CHANNEL_OF[POT], CHANNEL_OF[SERVING] = EMPTY_COUNTERS, POTS, SERVING_PLACES
+CHANNEL_OF[FIRST_PILE], CHANNEL_OF[PLATE_PILE] = ONION_PILES, PLATE_PILES
+CHANNEL_OF[np.ix_((FLOOR, COUNTER), (PLATE, ONION, SOUP))] = PLATES, ONIONS, SOUP_READY
+
 
 class Overcooked(Kitchen):
     """The group `chefs` fills pots with three onions, and serves the soup on plates."""
@@ -58,7 +64,8 @@ class Overcooked(Kitchen):
         return self
 
     def declare(self) -> Spec:
-        return self._spec(Grid(*self.plan.stations.shape, NUM_CHANNELS, np.uint8), {}, [])
+        rows, columns = self.plan.stations.shape
+        return self._spec(Grid(rows, columns, NUM_CHANNELS, np.uint8), {}, [])
 
     def reset(self) -> None:
         super().reset()
@@ -74,41 +81,32 @@ class Overcooked(Kitchen):
                 self.timer[pot] = last - stage if stage >= POT_SIZE else 0
 
     def observe(self) -> None:
-        for row, column in np.ndindex(self.plan.stations.shape):
-            self._show_station(self.chefs.obs[:, row, column], (row, column))
-        for viewer in self.chefs:
-            for place in range(2):  # the viewer, and then the other
-                chef = viewer.index ^ place
-                channels = viewer.obs[self.row[chef], self.column[chef]]
-                channels[CHEFS + place] = channels[DIRECTIONS + 4 * place + self.direction[chef]] = 1
-                _show_item(channels, self.held[chef])
+        obs, stations = self.chefs.obs, self.plan.stations  # the axes are viewers, rows, columns and channels
+        for row, column in parallel(np.ndindex(stations.shape)):
+            if stations[row, column] != FLOOR:
+                _mark(obs[:, row, column], int(stations[row, column]), self.item[row, column])
+        for row, column in self.pots:
+            _show_soup(obs[:, row, column], self.item[row, column], self.timer[row, column])
+        for chef in range(2):
+            channels, direction = obs[:, self.row[chef], self.column[chef]], self.direction[chef]
+            for place, viewer in enumerate((chef, 1 - chef)):  # each sees itself first
+                channels[viewer, CHEFS + place] = channels[viewer, DIRECTIONS + 4 * place + direction] = 1
+            if self.held[chef] != NOTHING:
+                _mark(channels, FLOOR, self.held[chef])
         if self.episode_length - self.t < URGENT_STEPS:
-            self.chefs.obs[..., URGENCY] = 1
-
-    def _show_station(self, channels: Any, cell: Cell) -> None:
-        """`channels` is (chefs, channels), since both see a station alike."""
-        station, item = self.plan.stations[cell], self.item[cell]
-        if station == COUNTER:
-            channels[:, EMPTY_COUNTERS] = item == NOTHING
-            _show_item(channels, item)
-        elif station == POT:
-            onions, timer = count_in(item, 0), self.timer[cell]
-            has_begun = item & COOKED or 0 < timer < COOKING_TIME
-            channels[:, POTS] = 1
-            channels[:, ONIONS_IN_SOUP if has_begun else ONIONS_IN_POT] = onions
-            channels[:, TIME_LEFT] = timer if has_begun else 0
-            channels[:, SOUP_READY] = item & COOKED != 0
-        elif station == FIRST_PILE:
-            channels[:, ONION_PILES] = 1
-        elif station == PLATE_PILE:
-            channels[:, PLATE_PILES] = 1
-        elif station == SERVING:
-            channels[:, SERVING_PLACES] = 1
+            obs[..., URGENCY] = 1
 
 
-def _show_item(channels: Any, item: int) -> None:
-    """What lies on a counter, or is in a chef's hands."""
-    channels[..., PLATES] = item == PLATE
-    channels[..., ONIONS] = item == ONION
-    channels[..., SOUP_READY] = item == SOUP
-    channels[..., ONIONS_IN_SOUP] = POT_SIZE * (item == SOUP)
+def _mark(channels: Any, station: int, item: int) -> None:
+    """`channels` is (viewers, channels), of one cell."""
+    channels[:, CHANNEL_OF[station, item]] = 1
+    if item == SOUP:
+        channels[:, ONIONS_IN_SOUP] = POT_SIZE
+
+
+def _show_soup(channels: Any, soup: int, timer: int) -> None:
+    is_ready = soup & COOKED != 0
+    has_begun = is_ready or 0 < timer < COOKING_TIME
+    channels[:, ONIONS_IN_SOUP if has_begun else ONIONS_IN_POT] = count_in(soup, 0)
+    channels[:, TIME_LEFT] = timer * has_begun
+    channels[:, SOUP_READY] = is_ready

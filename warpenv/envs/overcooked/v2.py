@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from warpenv import Compiled, Spec, State
+from warpenv import Compiled, Spec, State, parallel
 from warpenv.envs.overcooked.drawings import LONGEST_SIDE, RECIPE_SYMBOLS, Cell
 from warpenv.envs.overcooked.kitchen import DELIVERY_REWARD, Kitchen
 from warpenv.envs.overcooked.layouts import ONION_LAYOUTS, RECIPE_LAYOUTS, RECIPES
@@ -202,7 +202,7 @@ class OvercookedV2(Kitchen):
 
     def observe(self) -> None:
         rows, columns = self.plan.stations.shape
-        for viewer, down, across in np.ndindex(len(self.chefs), self.view.height, self.view.width):
+        for viewer, down, across in parallel(np.ndindex(len(self.chefs), *self.view.shape[:2])):
             row, column = down, across
             if self.agent_view_size:
                 row += self.row[viewer] - self.agent_view_size
