@@ -143,7 +143,7 @@ class Spec:
 
     Rules in C++ are in the file `source`, or in the string `code`. With neither, the rules are the
     environment's methods `reset`, `step` and `observe`.
-    docs/kernel-api.md describes each argument. Raises ValueError for one that is invalid.
+    docs/declarations.md describes each argument. Raises ValueError for one that is invalid.
     """
 
     source: str | Path | None = None
