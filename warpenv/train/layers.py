@@ -35,7 +35,10 @@ def quick_tanh(x: Tensor) -> Tensor:
     """tanh, up to rounding. On some CPUs torch's own is ten times slower than its sigmoid."""
     if x.is_cuda:
         return x.tanh()
-    return _QuickTanh.apply(x) if x.requires_grad else _tanh_values(x)
+    if x.requires_grad:
+        return _QuickTanh.apply(x)
+    may_be_in_vmap = torch.is_grad_enabled() and not torch.compiler.is_compiling()
+    return _TanhOfMembers.apply(x) if may_be_in_vmap else _tanh_values(x)
 
 
 def _tanh_values(x: Tensor) -> Tensor:
@@ -60,6 +63,25 @@ class _QuickTanh(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         return torch.ops.aten.tanh_backward(gradient, *ctx.saved_tensors)
+
+
+class _TanhOfMembers(torch.autograd.Function):
+    """`torch.vmap` hides whether a tensor needs a gradient, so this asks again outside it.
+
+    The gradient then takes one pass and not three, which saves a batch of seeds a tenth of its update.
+    """
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
+        return _tanh_values(x)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int], x: Tensor) -> tuple[Tensor, int]:
+        return quick_tanh(x), in_dims[0]
 
 
 def kaiming_(layer: nn.Linear | nn.Conv2d, init: str) -> None:

@@ -20,6 +20,7 @@ from warpenv.train.algorithms.optimiser import FlatAdam
 from warpenv.train.algorithms.scan import discounted_sums
 from warpenv.train.collect.experience import Experience
 from warpenv.train.collect.packing import Batch
+from warpenv.train.collect.rows import take
 from warpenv.train.execution import Execution
 from warpenv.train.normalisers import VARIANCE_FLOOR, mean_and_variance
 
@@ -208,7 +209,7 @@ class PPO(RolloutAlgorithm):
     def loss(self, rows: Batch, table: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of a minibatch of rows or of sequences, and its `LossStatistics`, stacked."""
         settings = self.settings
-        sample = Sample(*table.index_select(0, rows.flatten()).unbind(1))
+        sample = Sample(*take(table, rows.flatten()).unbind(1))
         # Each weight sums to 1 over the rollout, so these weighted sums are means over the minibatch.
         actor_weight = sample.actor_weight * settings.minibatches
         critic_weight = sample.critic_weight * settings.minibatches

@@ -1,9 +1,11 @@
 """Working on rows, where an observation or an action is one tensor or a dict of them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def each_part(parts: Any, function: Callable[[Tensor], Tensor]) -> Any:
@@ -27,4 +29,10 @@ def as_rows(parts: Any, axes: int) -> Any:
 
 def take(parts: Any, rows: Tensor) -> Any:
     """A copy of the rows whose numbers are in `rows`."""
-    return each_part(parts, lambda part: part.index_select(0, rows))
+
+    def taken(part: Tensor) -> Tensor:
+        # This is `index_select`, also under `torch.vmap`, where that itself would gather value by value.
+        table = part.reshape(part.shape[0], math.prod(part.shape[1:]))
+        return F.embedding(rows, table).view(rows.shape[0], *part.shape[1:])
+
+    return each_part(parts, taken)
