@@ -103,7 +103,7 @@ def evaluate(
 
     `seed` fixes the episodes, and whatever the policy draws from torch's default generator. With None, both
     go on from where they are. `record` names what to record (by default, what the environment's report needs)
-    in `replicas` (by default, all).
+    in `replicas` (by default, all). Any `warm_up_episodes` of the environment come first, and do not count.
 
     Raises ValueError for an illegal action, for an episode that does not end, and for recording under
     `autoreset="same_step"`.
@@ -117,6 +117,9 @@ def evaluate(
     recorder = Recorder(sim, names, replicas)
     step = sim.reset(seed=seed)
     with seeded_draws(seed, sim.device):
+        for _ in range(sim.env.warm_up_episodes()):
+            _play_first_episodes(sim, policy, step, Recorder(sim, ()))
+            step = sim.reset()
         totals = _play_first_episodes(sim, policy, step, recorder)
 
     arrays = (total.cpu().numpy() for total in totals)

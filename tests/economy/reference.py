@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from warpenv import State
-from warpenv.envs.economy.environment import BUILD, Economy
+from warpenv.envs.economy.environment import Economy
 from warpenv.envs.economy.market import ASK, BID
+from warpenv.envs.economy.workers import BUILD
 
 RESOURCES = "Stone", "Wood"
 TAX_MODELS = {

@@ -8,9 +8,10 @@ from scipy.stats import ks_2samp
 import warpenv
 from tests.economy.reference import NotingDraws, Twin, make_reference
 from warpenv.envs.economy import saez
-from warpenv.envs.economy.environment import BUILD, FIRST_ORDER, Economy
+from warpenv.envs.economy.environment import Economy
 from warpenv.envs.economy.policies import scripted_policy
 from warpenv.envs.economy.taxes import US_FEDERAL_CUTOFFS
+from warpenv.envs.economy.workers import BUILD, FIRST_ORDER
 from warpenv.evaluation import seeded_draws
 from warpenv.policies import random_policy
 

@@ -47,7 +47,7 @@ PARALLEL = [
     "for i in range(self.a[0]):\n    self.b[i] += 1",
     "for i in range(n):\n    for j in range(9):\n        self.grid[i, j] += i * j",
     "for i in range(25):\n    for plane in range(4):\n        self.b[25 * plane + i] += i",
-    "for i in range(25):\n    for k in range(4):\n        self.b.reshape(-1, 5, 5).reshape(4, 25)[k, i] += i",
+    "for i in range(25):\n    for k in range(4):\n        self.b.reshape(-1, 5, 5).reshape(-1, 25)[k, i] = i",
     "for i in range(n):\n    self.grid[i, self.a[i] % 9] = self.grid[i].sum() + 1",
     "for i in range(n):\n    total += self.a[i]\n    best = max(best, self.a[i])\n    self.metrics.sum -= 1",
     "for i in range(n):\n    self.b[self.a[i]] += 2",

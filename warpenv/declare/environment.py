@@ -76,6 +76,10 @@ class Environment(BaseModel):
         """Each `warpenv.policies.FixedPolicy` that `eval --policy` can name. `data` is its `--data`."""
         return {}
 
+    def warm_up_episodes(self) -> int:
+        """How many episodes an evaluation plays before it counts one, for rules that learn from past ones."""
+        return 0
+
     def report(self, runs: Mapping[str, Any], data: Path | None = None) -> Any:
         """A `warpenv.report.Report` that compares policies, given each one's `Evaluation` by name.
 

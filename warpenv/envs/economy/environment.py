@@ -1,5 +1,6 @@
 """Gather-Trade-Build (Zheng et al., 2020), as `ai-economist` 1.7.1 plays it."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -8,17 +9,20 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from warpenv import Group, Spec, parallel
+from warpenv.envs.economy import saez
 from warpenv.envs.economy.market import ASK, BID, Market
 from warpenv.envs.economy.render import draw_economy
 from warpenv.envs.economy.taxes import Taxes
 from warpenv.envs.economy.welfare import equality, favouring_the_poor, isoelastic
+from warpenv.envs.economy.workers import BUILD, FIRST_ORDER
 from warpenv.envs.economy.world import Landscape
 from warpenv.schema import And, Array, Continuous, Discrete
 
 if TYPE_CHECKING:
+    from warpenv.evaluation import Evaluation
     from warpenv.policies import FixedPolicy
+    from warpenv.report import Report
 
-IDLE, BUILD, FIRST_ORDER = range(3)  # then the orders by resource, side and price, and last the four moves
 STOCK_SCALE = 100  # coin, goods and counts of trades are seen in hundreds
 WARP = 32
 
@@ -27,6 +31,10 @@ class Economy(Taxes, Market, Landscape):
     """The group `workers` gathers, trades and builds for coin, and the `planner` taxes their incomes."""
 
     render_fps: ClassVar[int] = 25
+    report_fields: ClassVar[tuple[str, ...]] = (
+        *("build_payment", "gathered", "bought", "sold", "built"),
+        *("coin", "escrow", "tax_paid", "rates", "rate_limit"),
+    )
 
     episode_length: PositiveInt = 1000
     isoelastic_eta: Annotated[float, Field(ge=0, le=0.999)] = 0.23
@@ -186,7 +194,22 @@ class Economy(Taxes, Market, Landscape):
     def render(self, data: Mapping[str, np.ndarray]) -> np.ndarray:
         return draw_economy(data, self.view_range)
 
+    def warm_up_episodes(self) -> int:
+        """Saez's rates are random until it has its sample of incomes, which takes this many episodes."""
+        periods = min(self.episode_length, self.max_episode_steps or self.episode_length) // self.period
+        if self.tax_model != "saez" or periods == 0:
+            return 0
+        return math.ceil(saez.SAMPLES / (periods * self.num_workers))
+
+    # These import their modules when called, so that making a simulator never waits for them.
     def fixed_policies(self, data: Path | None = None) -> Mapping[str, "FixedPolicy"]:
-        from warpenv.envs.economy.policies import fixed_policies  # a kernel can compile while torch loads
+        from warpenv.envs.economy.policies import fixed_policies
 
         return fixed_policies()
+
+    def report(self, runs: Mapping[str, "Evaluation"], data: Path | None = None) -> "Report":
+        from warpenv.envs.economy.report import build_report
+
+        if data is not None or not runs:
+            return super().report(runs, data)  # which refuses both
+        return build_report(self, runs)

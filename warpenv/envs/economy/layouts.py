@@ -46,7 +46,7 @@ def read_layout(layout: str) -> np.ndarray:
 
     Raises ValueError for an unknown name, an unknown symbol, uneven rows, or a map without both resources.
     """
-    rows = LAYOUTS.get(layout, layout).split()
+    rows = LAYOUTS.get(layout, layout).removeprefix("\ufeff").split()
     if len(rows) < 2:
         raise ValueError(
             f"no layout is named {layout[:40]!r}: give {', '.join(LAYOUTS)}, or a drawing of several rows"

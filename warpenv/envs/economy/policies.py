@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from warpenv import Simulator, Step
-from warpenv.envs.economy.environment import BUILD, FIRST_ORDER, IDLE
 from warpenv.envs.economy.layouts import ON_MAP, STONE, WATER, WOOD
 from warpenv.envs.economy.market import ASK, BID
+from warpenv.envs.economy.workers import BUILD, FIRST_ORDER, IDLE
 from warpenv.envs.economy.world import STEP_COLUMN, STEP_ROW
 from warpenv.policies import FixedPolicy, PolicyFunction
 

@@ -42,6 +42,11 @@ class Taxes(Workers):
         steps = int((self.rate_max - self.rate_min) / self.rate_disc + 1e-9)
         return np.minimum(self.rate_min + np.arange(steps + 1) * self.rate_disc, self.rate_max)
 
+    @property
+    def top_rate(self) -> float:
+        """The highest rate that there can be, once any annealing is over."""
+        return self.rate_choices[-1] if self.tax_model == "planner" else self.rate_max
+
     @cached_property
     def first_rates(self) -> np.ndarray:
         """(brackets,) rates as an episode starts, before any limit. A fixed schedule keeps them."""
@@ -84,7 +89,7 @@ class Taxes(Workers):
             "bracket_sizes": np.diff(self.bracket_cutoffs, append=np.finfo(float).max),
             "starting_rates": self.first_rates,
             "offered_rates": self.rate_choices,
-            "highest_rate": self.rate_choices[-1] if self.tax_model == "planner" else self.rate_max,
+            "highest_rate": self.top_rate,
             "annealing": self._annealing(),
         }
         fields = {

@@ -8,6 +8,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from warpenv import Constant, Environment, Size, State
 
+# A worker's choices. The orders go by resource, side and price, and the four moves come last.
+IDLE, BUILD, FIRST_ORDER = range(3)
 BUILD_SKILL_SHAPE, GATHER_SKILL_SHAPE = 4, 3  # of their Pareto distributions
 
 

@@ -132,10 +132,11 @@ class _Match:
 
         seated = [(self.policies[number], seats_of_policy(number)) for number in np.unique(cells)]
         with registry.make(self.env, len(row_policy), self.device, "next_step", **self.settings) as sim:
-            line_up = LineUp(sim, [*seated, *self.others])
+            line_up, warms_up = LineUp(sim, [*seated, *self.others]), sim.env.warm_up_episodes() > 0
 
             def play(step: Step) -> ActionDict:
-                line_up.dismiss(step.terminated | step.truncated)  # only each replica's first episode counts
+                if not warms_up:  # so each replica's first episode is its last
+                    line_up.dismiss(step.terminated | step.truncated)
                 return line_up(step)
 
             whole = evaluate(sim, play, np.tile(self.seeds, len(cells)), record=())
