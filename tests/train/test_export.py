@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -186,7 +187,6 @@ np.save("action.npy", session.run(["action"], {"obs": np.load("obs.npy")})[0])
 
 @slow
 def test_the_command_writes_a_file_that_needs_neither_warpenv_nor_torch(tmp_path, no_plots):
-    np = pytest.importorskip("numpy")
     pytest.importorskip("onnxruntime")
     succeeds("train", "cartpole", "--steps", 640, "--out", tmp_path / "run", *SMALL)
     assert "rows × 4" in succeeds("export", tmp_path / "run", "--out", tmp_path / "policy.onnx").output
@@ -199,6 +199,7 @@ def test_the_command_writes_a_file_that_needs_neither_warpenv_nor_torch(tmp_path
     assert str(Path(warpenv.__file__).parent).encode() not in (tmp_path / "policy.onnx").read_bytes()
 
 
+@slow
 def test_each_group_gets_a_file(tmp_path):
     run = tmp_path / "run.safetensors"
     trainer_for(Game(), groups={}).checkpoint().save(run)

@@ -12,8 +12,9 @@ import pytest
 
 from tests.train import toys
 from tests.train.commands import refusal, succeeds
+from warpenv.errors import OutOfMemoryError
 from warpenv.train import Checkpoint
-from warpenv.train.runs.batches import together
+from warpenv.train.runs import many
 from warpenv.train.runs.metrics import read_metrics
 from warpenv.train.runs.plan import plan
 from warpenv.train.studies.results import Results
@@ -42,9 +43,8 @@ def run_file(tmp_path):
 
 
 @pytest.fixture
-def no_figures(no_plots, monkeypatch):
+def no_figures(monkeypatch):
     monkeypatch.setattr(Results, "save", lambda *arguments: [])
-    monkeypatch.setattr(together._Together, "draw_curves", lambda self: None)
 
 
 def by_trial(results):
@@ -69,9 +69,9 @@ def test_the_worse_half_is_pruned_and_a_failure_is_recorded(run_file, tmp_path, 
 @pytest.mark.slow
 def test_the_command_batches_trials_and_writes_the_best_run_file(run_file, tmp_path, monkeypatch):
     run_file.write_text(RUN_FILE + "sweep: {trials: 3, seeds: 2, space: {train.gamma: 0.5..0.9}}")
-    sizes, real = [], together._Together.draw_curves
+    sizes, real = [], many.train_together
     monkeypatch.setattr(
-        together._Together, "draw_curves", lambda self: sizes.append(len(self.entries)) or real(self)
+        many, "train_together", lambda runs, *more: sizes.append(len(runs)) or real(runs, *more)
     )
     out = tmp_path / "out"
     command = ["sweep", run_file, "--search", "train.learning_rate.0=log:1e-6..0.1", "--out", out, "--json"]
@@ -105,6 +105,7 @@ def test_the_sampler_learns_where_the_score_is_low(run_file, tmp_path, no_figure
     assert sum(wages[-8:]) / 8 < 25 and results.details["best"]["point"]["wage"] < 10  # chance gives 50
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_goes_on_as_the_unbroken_one(run_file, tmp_path, no_figures):
     def interrupt(member, metrics):
         if member.iteration == 3:
@@ -116,6 +117,26 @@ def test_an_interrupted_study_goes_on_as_the_unbroken_one(run_file, tmp_path, no
     unbroken = sweep(run_file, out=tmp_path / "unbroken", **options).rows
     assert sweep(run_file, out=tmp_path / "broken", **options).rows == unbroken
     assert {row["state"] for row in unbroken} == {"complete", "pruned"}
+
+
+@pytest.mark.slow
+def test_neither_a_full_disk_nor_a_batch_that_is_too_large_fails_a_trial(
+    run_file, tmp_path, monkeypatch, no_figures
+):
+    real, faults = many.train_together, [OSError("No space left on device")]
+
+    def train_few(runs, *more):
+        if faults:
+            raise faults.pop()
+        if len(runs) > 2:
+            raise OutOfMemoryError("too many")
+        real(runs, *more)
+
+    monkeypatch.setattr(many, "train_together", train_few)
+    options = {"out": tmp_path / "out", "space": {"train.gamma": "0.5..0.9"}, "trials": 4, "prune_at": []}
+    with pytest.raises(OSError, match="No space"):
+        sweep(run_file, **options)
+    assert [row["state"] for row in sweep(run_file, **options).rows] == ["complete"] * 4
 
 
 @pytest.mark.slow

@@ -179,8 +179,9 @@ def _example_inputs(policy: PolicyNetwork) -> dict[str, Any]:
 
 
 def _any_rows(inputs: dict[str, Any]) -> dict[str, Any]:
-    rows = Dim("rows")
-    return {name: each_part(parts, lambda _: {0: rows}) for name, parts in inputs.items()}
+    """torch's `dynamic_shapes` for these inputs."""
+    shape: Any = {0: Dim("rows")}
+    return {name: each_part(parts, lambda _: shape) for name, parts in inputs.items()}
 
 
 def _traced(function: GreedyPolicy, inputs: dict[str, Any]) -> ExportedProgram:

@@ -123,6 +123,7 @@ def train_many(
     callbacks: Iterable[MemberCallback] = (),
     workers: int | None = None,
     progress: bool = True,
+    curves: bool = True,
 ) -> list[Member]:
     """Train the runs whose shapes agree in one batch each, and the others in worker processes.
 
@@ -133,7 +134,7 @@ def train_many(
     Raises ValueError if two runs have one folder. Ctrl-C or SIGTERM saves the runs that are training, and
     then raises KeyboardInterrupt.
     """
-    options = Options(env, device, resume, overwrite, allow_changes, models or {}, players or {})
+    options = Options(env, device, resume, overwrite, allow_changes, models or {}, players or {}, curves)
     _check(options, workers)
     return _Many(runs, options, callbacks, workers, progress, refuses=False).train()
 

@@ -48,12 +48,13 @@ def train(
     players: Mapping[str, Player] | None = None,
     callbacks: Iterable[CallbackLike] = (),
     progress: bool = True,
+    curves: bool = True,
 ) -> Trainer:
     """Train in the folder `out`, as `warpenv train` does, and return the finished trainer.
 
     A `TrainConfig` replaces the run file's `train:` section, and a dict changes it. `settings` changes the
     environment. `allow_changes` lets `resume` go on although the rules were edited. Each of `callbacks` is a
-    `Callback`, or a function of the trainer and an iteration's metrics.
+    `Callback`, or a function of the trainer and an iteration's metrics. Without `curves`, none are drawn.
 
     Raises ValueError, before any training, for a wrong setting or a folder that cannot be used, and
     DivergedError for a value that is not finite. Ctrl-C or SIGTERM saves a checkpoint, and then raises
@@ -96,7 +97,7 @@ def train(
         (replaces_a_run,) = distributed.in_any([replaces_a_run], trainer.sim.device)
         _loop(trainer, Path(out), folder, hooks, save_at_start=not replaces_a_run)
 
-        if folder is not None:
+        if folder is not None and curves:
             plot_curves(read_metrics(folder.path / METRICS), folder.curves_path(), type(planned.env).__name__)
         if folder is not None and planned.config.report_episodes:
             report = final_report(planned.env, Checkpoint.load(folder.path), device, models, players)

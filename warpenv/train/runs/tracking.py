@@ -37,7 +37,7 @@ class WandbLogger(Callback):
             return
         folder = self._folder_of(trainer)
         is_resumed = trainer.iteration > 0 and (folder / ID_FILE).is_file()
-        arguments = {
+        arguments: dict[str, Any] = {
             "project": self.project,
             "name": os.path.relpath(folder, self.out.absolute().parent),
             "group": None

@@ -1,14 +1,13 @@
 """Comparing runs over their seeds: learning curves with confidence bands, and a table of final scores."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from warpenv.report import Row, cell, csv_table, text_table
-from warpenv.train.runs.checkpoint import Header
 from warpenv.train.studies.curves import Curves, Logs
 from warpenv.train.studies.entries import RunsLike, find_entries
 from warpenv.train.studies.results import Results, plain
@@ -60,9 +59,15 @@ def compare(
     if not (0 < confidence < 1 and 0 <= last <= 1):
         raise ValueError(f"confidence and last are shares between 0 and 1, got {confidence} and {last}")
     entries = find_entries(runs, [vary] if isinstance(vary, str) else vary)
-    logs = {label: Logs(found, steps, hold) for label, found in entries.items()}
     headers = [found[0].header for found in entries.values()]
-    metrics = [metrics] if isinstance(metrics, str) else metrics or _default_metrics(logs.values(), headers)
+    named = [metrics] if isinstance(metrics, str) else list(metrics)
+    returns = {f"return/{name}" for header in headers for name in header.policies}
+
+    def wanted(key: str) -> bool:
+        return key in named if named else key in returns or key.startswith("win_rate/")
+
+    logs = {label: Logs(found, wanted, steps, hold) for label, found in entries.items()}
+    metrics = named or _shared_metrics(logs.values(), wanted)
 
     rows, bands, scores = [], [], {}
     for metric in dict.fromkeys(metrics):
@@ -97,11 +102,10 @@ def compare(
     )
 
 
-def _default_metrics(logs: Collection[Logs], headers: Sequence[Header]) -> list[str]:
-    first, *others = (log.metrics() for log in logs)
+def _shared_metrics(logs: Iterable[Logs], wanted: Callable[[str], bool]) -> list[str]:
+    first, *others = (log.names for log in logs)
     shared = [key for key in first if all(key in keys for keys in others)]
-    learned = {f"return/{name}" for header in headers for name in header.policies}
-    chosen = [key for key in shared if key in learned or key.startswith("win_rate/")]
+    chosen = list(filter(wanted, shared))
     if not chosen:
         raise ValueError(f"these runs have no return in common: choose a --metric of {', '.join(shared)}")
     return chosen
@@ -160,6 +164,7 @@ def _draw(bands: Sequence[Band], title: str, caption: str) -> "Figure":
     for place, metric in enumerate(metrics, 1):
         axes = figure.add_subplot(down, across, place, xlabel="environment steps", ylabel=plain(metric))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.locator_params(axis="x", nbins=6)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         for number, band in enumerate(band for band in bands if band.metric == metric):
@@ -169,6 +174,6 @@ def _draw(bands: Sequence[Band], title: str, caption: str) -> "Figure":
             axes.fill_between(band.steps, *band.estimate[1:], color=colour, alpha=0.2, linewidth=0)
             lines[f"{plain(band.entry)} ({band.seeds} seed{'s' if band.seeds > 1 else ''})"] = line
         axes.set_xlim(left=0)
-    legend = {"loc": "outside lower center", "ncols": legend_columns, "frameon": False}
+    legend: dict[str, Any] = {"loc": "outside lower center", "ncols": legend_columns, "frameon": False}
     figure.legend(list(lines.values()), list(lines), title=caption, title_fontsize="small", **legend)
     return figure

@@ -1,9 +1,10 @@
 """The learning curves of an entry's seeds, at the same steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,51 +47,56 @@ class Curves:
 
 
 class Logs:
-    """The metrics of an entry's runs, up to `steps` or else to their end.
+    """The metrics of an entry's runs that are `wanted`, up to `steps` or else to their end.
 
-    Raises ValueError if a run ends before the others, or before `steps`, unless `hold` lets it keep its last
-    value from there on. Runs that have a `target_return` always may.
+    `names` are those of all metrics that every run has logged. Raises ValueError if a run ends before the
+    others, or before `steps`, unless `hold` lets it keep its last value from there on. Runs that have a
+    `target_return` always may.
     """
 
-    def __init__(self, runs: Sequence[FoundRun], steps: int | None, hold: bool) -> None:
-        self.records = {run.path: _records_of(run.path) for run in runs}
-        ends = {path: records[-1]["steps"] for path, records in self.records.items()}
+    def __init__(
+        self, runs: Sequence[FoundRun], wanted: Callable[[str], bool], steps: int | None, hold: bool
+    ) -> None:
+        self._logs = {run.path: _read_log(run.path, wanted) for run in runs}
+        first, *others = (log.names for log in self._logs.values())
+        self.names = [name for name in first if all(name in names for names in others)]
+        ends = {path: log.end for path, log in self._logs.items()}
         self.end = steps or max(ends.values())
         for run in runs:
             if ends[run.path] < self.end and not hold and run.header.config.target_return is None:
-                wanted = (
-                    "the step that was asked for"
-                    if steps
-                    else f"where {max(ends, key=ends.__getitem__)} ends"
-                )
+                longest = max(ends, key=ends.__getitem__)
+                place = "the step that was asked for" if steps else f"where {longest} ends"
                 raise ValueError(
-                    f"{run.path} ends at step {ends[run.path]:,}, before {self.end:,}, {wanted}. Compare up "
+                    f"{run.path} ends at step {ends[run.path]:,}, before {self.end:,}, {place}. Compare up "
                     f"to there with --steps {min(ends.values())}, or keep its last value with --hold"
                 )
 
-    def metrics(self) -> list[str]:
-        """The names of the metrics that every run has logged."""
-        first, *others = (
-            {key: None for each in records for key in each} for records in self.records.values()
-        )
-        return [key for key in first if "/" in key and all(key in keys for keys in others)]
-
     def curves(self, metric: str) -> Curves:
         """Raises ValueError if a run has no value of it by the end."""
-        logged = []
-        for path, records in self.records.items():
-            points = [(each["steps"], each[metric]) for each in records if each.get(metric) is not None]
-            if not points or points[0][0] > self.end:
+        for path, log in self._logs.items():
+            if metric not in log.points or log.points[metric][0, 0] > self.end:
                 raise ValueError(
                     f"{path} has no value of {metric!r} by step {self.end:,}; "
-                    f"the metrics are {', '.join(self.metrics())}"
+                    f"the metrics are {', '.join(self.names)}"
                 )
-            logged.append(np.array(points, float).T)
+        logged = [log.points[metric] for log in self._logs.values()]
         return Curves(logged, start=max(steps[0] for steps, _ in logged), end=self.end)
 
 
-def _records_of(run: Path) -> list[dict[str, Any]]:
+class _Log(NamedTuple):
+    end: int
+    names: list[str]
+    points: dict[str, np.ndarray]  # by metric, (2, points): the steps and the values
+
+
+def _read_log(run: Path, wanted: Callable[[str], bool]) -> _Log:
     records = read_metrics(run / METRICS)
     if not records:
         raise ValueError(f"there are no metrics in {run / METRICS}")
-    return records
+    keys = list(dict.fromkeys(chain.from_iterable(records)))
+    points = {
+        key: [(record["steps"], record[key]) for record in records if record.get(key) is not None]
+        for key in filter(wanted, keys)
+    }
+    arrays = {key: np.array(pairs, float).T for key, pairs in points.items() if pairs}
+    return _Log(records[-1]["steps"], [key for key in keys if "/" in key], arrays)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 DOTS_AN_INCH = 200  # of a PNG
-FOR_PRINT = {"pdf.fonttype": 42}  # TrueType: publishers refuse matplotlib's default, Type 3
+FOR_PRINT: Any = {"pdf.fonttype": 42}  # TrueType: publishers refuse matplotlib's default, Type 3
 
 
 @dataclass(frozen=True, eq=False)

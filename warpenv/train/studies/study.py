@@ -13,6 +13,7 @@ from typing import Any
 import filelock
 import numpy as np
 import optuna
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy import URL
 from sqlalchemy.exc import DatabaseError
@@ -49,7 +50,7 @@ class SharedStudy:
         if not path.exists() and any(self.folder.glob("trial-*")):
             raise ValueError(f"{self.folder} holds trials, but no {FILE_NAME}: choose another --out")
         url = URL.create("sqlite", database=str(path.absolute())).render_as_string()
-        direction = "minimize" if self.config.minimise else "maximize"
+        direction = StudyDirection.MINIMIZE if self.config.minimise else StudyDirection.MAXIMIZE
         try:
             storage = optuna.storages.RDBStorage(url, {"connect_args": {"timeout": BUSY_SECONDS}})
             study = optuna.create_study(

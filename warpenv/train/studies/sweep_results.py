@@ -121,7 +121,7 @@ def _scatter(axes: "Axes", rows: list[Row], key: str, space: Space) -> None:
         if own := [row for row in rows if row["state"] == state and row["score"] is not None]:
             axes.scatter([places[row["trial"]] for row in own], [row["score"] for row in own], s=22, **style)
     if failed := [places[row["trial"]] for row in rows if row["state"] == "failed"]:
-        on_the_axis = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        on_the_axis: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(failed, [0] * len(failed), "x", color="C3", label="failed", **on_the_axis)
     if rows and rows[0]["state"] == "complete":
         axes.scatter(places[rows[0]["trial"]], rows[0]["score"], s=130, marker="*", color="C1", label="best")

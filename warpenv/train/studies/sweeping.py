@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from warpenv import registry
-from warpenv.errors import require_extra
+from warpenv.errors import OutOfMemoryError, require_extra
 from warpenv.runtime.backends import devices
 from warpenv.train.runs.batches.member import Member
 from warpenv.train.runs.many import MemberCallback, train_many
@@ -75,7 +75,9 @@ def sweep(
             "sweep": chosen.model_dump(mode="json", exclude={"trials", "batch"})
         }
         with closing(SharedStudy(out, chosen, searched, identity)) as study:
-            train = partial(train_many, env, device=device, resume=True, workers=workers, progress=progress)
+            train = partial(
+                train_many, env, device=device, resume=True, workers=workers, progress=progress, curves=False
+            )
             _Worker(study, template, train, callbacks, progress).work()
             with study.turn:
                 results = sweep_results.results_of(study, template)
@@ -122,7 +124,7 @@ class _Worker:
         self,
         study: "SharedStudy",
         template: Template,
-        train: Any,
+        train: Callable[..., list[Member]],
         callbacks: list[MemberCallback],
         progress: bool,
     ) -> None:
@@ -176,25 +178,36 @@ class _Worker:
             )
         ]
         members = self.train(runs, callbacks=[*self.callbacks, pause]) if runs else []
-        failed = {}
+        failed, too_many = {}, []
         for place, trial in enumerate(trials):
             own = members[place * len(seeds) : (place + 1) * len(seeds)]
-            if errors := [member.error for member in own if member.error is not None]:
-                failed[trial.number] = str(errors[0]) or type(errors[0]).__name__
-                continue
-            try:
-                trial.report(
-                    self._score(trial, _iterations_by(percent, own[0]) * own[0].steps_per_iteration), percent
-                )
-            except ValueError as error:  # no episode has ended yet, which before the end is no reason to stop
-                if percent == WHOLE:
-                    failed[trial.number] = str(error)
+            error = next((member.error for member in own if member.error is not None), None)
+            if isinstance(error, OSError):  # a full disk is no fault of the trial, which can go on later
+                raise error
+            if isinstance(error, OutOfMemoryError) and len(trials) > 1:
+                too_many.append(trial)
+            elif error is not None:
+                failed[trial.number] = str(error) or type(error).__name__
+            elif reason := self._report(trial, own[0], percent):
+                failed[trial.number] = reason
+        for half in filter(None, (too_many[::2], too_many[1::2])):
+            failed |= self._train(half, percent)
         return failed
 
+    def _report(self, trial: "Trial", member: Member, percent: int) -> str | None:
+        """Record the trial's score so far. Returns why there is none, if that is so at its end."""
+        steps = _iterations_by(percent, member) * member.steps_per_iteration
+        try:
+            trial.report(self._score(trial, steps), percent)
+        except ValueError as error:  # no episode has ended yet
+            return str(error) if percent == WHOLE else None
+        return None
+
     def _score(self, trial: "Trial", steps: int) -> float:
-        assert self.config.metric is not None
-        logs = Logs(runs_at(self.study.folder_of(trial.number)), steps, hold=True)
-        return float(np.mean(logs.curves(self.config.metric).scores(self.config.last)))
+        metric = self.config.metric
+        assert metric is not None
+        logs = Logs(runs_at(self.study.folder_of(trial.number)), lambda key: key == metric, steps, hold=True)
+        return float(np.mean(logs.curves(metric).scores(self.config.last)))
 
     def _tell(self, line: str) -> None:
         if self.progress:

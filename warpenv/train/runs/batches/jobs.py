@@ -42,6 +42,7 @@ class Options:
     allow_changes: bool = False
     models: Mapping[str, ModelFactory] = field(default_factory=dict)
     players: Mapping[str, Player] = field(default_factory=dict)
+    curves: bool = True
 
 
 @dataclass(frozen=True)

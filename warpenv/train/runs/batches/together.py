@@ -100,7 +100,8 @@ def train_together(entries: Sequence[Entry], trial: Trial) -> None:
         writers = stack.enter_context(ThreadPoolExecutor(WRITERS))
         together = _Together(batch, entries, options, writers)
         together.train()
-        together.draw_curves()
+        if options.curves:
+            together.draw_curves()
         together.write_reports()
 
 
