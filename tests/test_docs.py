@@ -1,8 +1,11 @@
-"""The Python blocks of each page run as they stand, one after another."""
+"""Each page's Python blocks run as they stand, its links lead somewhere, and the API reference is whole."""
 
+import inspect
+import pkgutil
 import re
 import subprocess
 import sys
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -40,3 +43,33 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def api_names():
+    pages = (ROOT / "docs/api").glob("*.md")
+    return [name for page in pages for name in re.findall(r"^::: (\S+)", page.read_text(), re.MULTILINE)]
+
+
+@pytest.mark.parametrize("package", ["warpenv", "warpenv.check", "warpenv.schema", "warpenv.train"])
+def test_the_api_reference_has_every_exported_name(package):
+    exported = {f"{package}.{name}" for name in pkgutil.resolve_name(package).__all__}
+    assert exported - set(api_names()) == set()
+
+
+def test_the_names_of_the_api_reference_have_docstrings():
+    """An override may leave its docstring to the base class. The adapters need optional packages."""
+    lacking = []
+    for name in api_names():
+        if re.search("pettingzoo|sb3|torchrl", name):
+            continue
+        found = pkgutil.resolve_name(name)
+        members = vars(found) if inspect.isclass(found) else {}
+        lacking += [] if found.__doc__ else [name]
+        lacking += [
+            f"{name}.{key}"
+            for key, member in members.items()
+            if not key.startswith("_")
+            and (inspect.isroutine(member) or isinstance(member, property | cached_property))
+            and not any(getattr(base, key).__doc__ for base in found.__mro__ if hasattr(base, key))
+        ]
+    assert lacking == []

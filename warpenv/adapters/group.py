@@ -121,6 +121,7 @@ class GroupVectorEnv(BaseVectorEnv):
         return {kind: rows(part) for kind, part in own.items()} if isinstance(own, dict) else rows(own)
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Close the simulator. Gymnasium's `close` calls this."""
         if hasattr(self, "_transfer"):  # gymnasium also closes one whose constructor failed
             self._transfer.close()
 

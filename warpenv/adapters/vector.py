@@ -167,5 +167,6 @@ class VectorEnv(BaseVectorEnv):
         return self._worlds.from_simulator(actions)
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Close the simulator. Gymnasium's `close` calls this."""
         if hasattr(self, "_worlds"):  # gymnasium also closes one whose constructor failed
             self._worlds.close()

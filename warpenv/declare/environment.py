@@ -24,8 +24,11 @@ _ARGUMENTS = {
     ),
 }
 
-Compiled = Annotated[_T, _COMPILED]  # an int or bool setting that is a compile-time constant of the kernel
-Size = Annotated[int, Field(ge=1), _COMPILED]  # a positive one, which can name a field's dimension
+Compiled = Annotated[_T, _COMPILED]
+"""`Compiled[int]` or `Compiled[bool]` annotates a setting that is a compile-time constant of the rules."""
+
+Size = Annotated[int, Field(ge=1), _COMPILED]
+"""Annotates a positive int setting that is a compile-time constant, and so can be a field's dimension."""
 
 
 class Environment(BaseModel):

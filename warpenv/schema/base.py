@@ -161,6 +161,7 @@ class Element:
 
 
 Observation: TypeAlias = Element | Mapping[str, Element]
+"""What a group observes: one element, or a dict of them for a dict of tensors."""
 
 
 class Children(Mapping[str, Element]):

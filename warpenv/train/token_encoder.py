@@ -43,6 +43,7 @@ class TokenEncoder(nn.Module):
         self.linear = Linear((width + self.sizes[-1]) * embedding_size, self.output_size, init)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """Float features `(..., encoded_size)` of integer tokens `(..., size)`."""
         table = embedding(self.rows_of_token.T, self.rows, padding_idx=0).sum(0)
         looks = [pointers(tokens) for pointers in self.pointers]
         windows = [window for window, _ in looks]
