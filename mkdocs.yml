@@ -73,6 +73,7 @@ nav:
       - sweeps.md
       - wandb.md
       - export.md
+      - paper.md
   - Environments:
       - envs/covid.md
       - envs/hanabi.md
