@@ -112,10 +112,7 @@ class Economy(Taxes, Market, Landscape):
             if choices[worker] == BUILD:
                 self._build(worker)
             elif FIRST_ORDER <= choices[worker] < self.first_move:
-                resource, side, price = np.unravel_index(
-                    choices[worker] - FIRST_ORDER, (2, 2, self.num_prices)
-                )
-                self._place_order(worker, resource, side, price)
+                self._place_order(worker, choices[worker] - FIRST_ORDER)
         self._trade()
         for worker in self._turn_order():
             if choices[worker] >= self.first_move:
@@ -142,10 +139,8 @@ class Economy(Taxes, Market, Landscape):
 
     def _reward(self, wealth_before: np.ndarray, labor_before: np.ndarray) -> None:
         wealth = self.wealth
-        utility, utility_before = (
-            self._utility(wealth, self.labor),
-            self._utility(wealth_before, labor_before),
-        )
+        utility = self._utility(wealth, self.labor)
+        utility_before = self._utility(wealth_before, labor_before)
         self.workers.reward = utility - utility_before
         self.workers.shaped_reward = self.energy_cost * (self.labor - labor_before)  # makes labor free
         self.planner.reward = self._welfare(wealth, utility) - self._welfare(wealth_before, utility_before)

@@ -50,7 +50,8 @@ class Market(Workers):
             allowed[worker, resource, BID] = has_slot & (np.arange(self.num_prices) <= self.coin[worker])
             allowed[worker, resource, ASK] = has_slot and self.goods[worker, resource] > 0
 
-    def _place_order(self, worker: int, resource: int, side: int, price: int) -> None:
+    def _place_order(self, worker: int, order: int) -> None:
+        resource, side, price = np.unravel_index(order, (2, 2, self.num_prices))
         slot = resource, worker, (self.order_side[resource, worker] == NO_ORDER).argmax()
         self.order_side[slot], self.order_price[slot], self.order_step[slot] = side, price, self.t
         if side == BID:

@@ -23,6 +23,8 @@ def fixed_policies() -> dict[str, FixedPolicy]:
     policies = {"scripted": FixedPolicy(scripted_policy)}
     for name in SCHEDULES:
         settings = {"tax_model": name, "tax_annealing_schedule": None, "fixed_bracket_rates": None}
+        if name != "saez":
+            settings["saez_fixed_elas"] = None
         policies[name] = FixedPolicy(scripted_policy, settings)
     return policies
 

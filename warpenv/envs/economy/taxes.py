@@ -16,10 +16,7 @@ Rate = Annotated[float, Field(ge=0, le=1)]
 US_FEDERAL_CUTOFFS = 0.0, 9.7, 39.475, 84.2, 160.725, 204.1, 510.3
 US_FEDERAL_RATES = 0.1, 0.12, 0.22, 0.24, 0.32, 0.35, 0.37
 KEEP_RATE = 0  # the planner's choice; choice k + 1 is the k-th of `rate_choices`
-PLANNER_ANNEALING = (
-    -100,
-    0.001,
-)  # the benchmark's: rates up to 10% at first, and up to 100% after 900 episodes
+PLANNER_ANNEALING = -100, 0.001  # the benchmark's: a limit of 10% at first, and none after 900 episodes
 NO_ANNEALING = -1, 1  # over before the first episode
 
 
@@ -74,6 +71,8 @@ class Taxes(Workers):
             )
         if self.tax_model != "fixed" and self.fixed_bracket_rates is not None:
             raise ValueError(f"fixed_bracket_rates need tax_model='fixed', and it is {self.tax_model!r}")
+        if self.tax_model != "saez" and self.saez_fixed_elas is not None:
+            raise ValueError(f"saez_fixed_elas needs tax_model='saez', and it is {self.tax_model!r}")
         return self
 
     def _annealing(self) -> tuple[float, float]:
@@ -108,9 +107,7 @@ class Taxes(Workers):
                 "sampled_rates": Parameter(np.float64, saez.SAMPLES),
                 "num_sampled": Parameter(int),
                 "elasticity": Parameter(np.float64, value=0.5),
-                "saez_rates": Parameter(
-                    np.float64, brackets
-                ),  # the latest, which the next episode starts with
+                "saez_rates": Parameter(np.float64, brackets),  # the next episode starts with them
             }
         return fields
 
