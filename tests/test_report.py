@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from warpenv.evaluation import Evaluation
 from warpenv.registry import resolve
-from warpenv.report import Report, report_files_in
+from warpenv.report import Report, readable, report_files_in
 
 
 def test_text_that_a_spreadsheet_would_run_is_marked_as_text(tmp_path):
@@ -24,8 +24,8 @@ def test_text_that_a_spreadsheet_would_run_is_marked_as_text(tmp_path):
 
 
 def test_a_name_that_resembles_a_number_is_printed_as_it_is():
-    rows = [{"policy": "1e-4", "return": 1234.5}]
-    assert str(Report(resolve("cartpole"), rows, rows)).split()[-2:] == ["1e-4", "1,234.5"]
+    rows = [{"policy": "1e-4", "return": 123.5}]
+    assert str(Report(resolve("cartpole"), rows, rows)).split()[-2:] == ["1e-4", "123.5"]
 
 
 def test_no_name_of_a_metric_or_a_group_hides_another_column():
@@ -58,3 +58,25 @@ def test_a_report_replaces_only_a_reports_figure(tmp_path):
 @pytest.mark.parametrize("run", ["cartpole", "covid"])
 def test_a_report_of_the_first_release_is_known(run):
     assert report_files_in(Path(__file__).parent / "released" / run) == ["report.json", "report.csv"]
+
+
+@pytest.mark.parametrize(
+    ("value", "printed"),
+    [
+        (236_291.3, "236,291"),
+        (71.87833, "71.88"),
+        (9_999.7, "10,000"),
+        (500.0, "500"),
+        (-0.0123456, "-0.01235"),
+        (3.6e12, "3,600,000,000,000"),
+        (1.23456e-7, "1.235e-07"),
+        (float("inf"), "inf"),
+    ],
+)
+def test_a_printed_figure_is_rounded_and_the_files_keep_it(value, printed):
+    rows = [{"policy": "1e3", "figure": value, "steps": 12_000}, {"policy": "007"}]
+    report = Report(resolve("cartpole"), rows, rows)
+    assert readable(value) == printed
+    assert [line.split() for line in str(report).splitlines()[2:]] == [["1e3", printed, "12,000"], ["007"]]
+    assert printed in report._repr_html_()
+    assert json.loads(report.to_json())["summary"][0]["figure"] == value

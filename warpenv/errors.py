@@ -2,7 +2,9 @@
 
 import importlib.util
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,6 +14,7 @@ MAX_FAULTS_TOLD = 5
 _SHORT = reprlib.Repr()  # a faulty value may be most of a file
 _SHORT.maxstring = _SHORT.maxother = 200
 _SHORT.maxlevel = 2
+_ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
 
 class WarpenvError(RuntimeError):
@@ -36,6 +39,21 @@ class OutOfMemoryError(DeviceError, MemoryError):
 
 class KernelError(WarpenvError, ValueError):
     """A running kernel met a bad action, an empty mask, an index out of range or a division by zero."""
+
+
+def option(argument: str, flag: str) -> str:
+    """How a message names an option: as Python's `argument`, or under a command as its `flag`."""
+    return flag if _ON_COMMAND_LINE.get() else argument
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Within the block, messages are for a user of the command line."""
+    token = _ON_COMMAND_LINE.set(True)
+    try:
+        yield
+    finally:
+        _ON_COMMAND_LINE.reset(token)
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

@@ -6,7 +6,7 @@ import html
 import io
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 JSON, CSV, FIGURE = REPORT_FILES = ("report.json", "report.csv", "report.png")
+PRINTED_DIGITS = 4  # files keep seven
+_IN_FULL = ",.15g"  # with no exponent for a large figure, and no trailing zeros
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 Row = dict[str, Any]  # strings, numbers, and None where there is no figure
@@ -86,13 +88,28 @@ class Report:
         return [folder / name for name in files]
 
 
-def text_table(rows: list[Row], style: str = "simple", number_format: str = ",.7g") -> str:
-    """The rows under their columns' names, in one of tabulate's styles."""
+def rounded(value: float) -> float:
+    """A figure as a person reads it: to four significant digits, or from 10,000 up to the unit."""
+    return round(value, 0) if abs(value) >= 10**PRINTED_DIGITS else float(f"{value:.{PRINTED_DIGITS}g}")
+
+
+def readable(value: float) -> str:
+    """A figure as it is printed, such as 236,291 or 71.88."""
+    return format(rounded(value), _IN_FULL)
+
+
+def aligned(lines: Iterable[Iterable[Any]], headers: Sequence[str], style: str = "simple") -> str:
+    """The lines as a table in one of tabulate's styles, with their figures `rounded`."""
+    cells = [[rounded(value) if isinstance(value, float) else value for value in line] for line in lines]
+    text_columns = {i for line in cells for i, value in enumerate(line) if isinstance(value, str)}
+    return tabulate(cells, headers, style, _IN_FULL, intfmt=",", disable_numparse=list(text_columns))
+
+
+def text_table(rows: list[Row], style: str = "simple") -> str:
+    """The rows, `aligned` under their columns' names."""
     names = _columns(rows)
     headers = [name.replace("_", "\n", 1).replace("_", " ") for name in names]
-    cells = [[row.get(name) for name in names] for row in rows]
-    text_columns = {i for row in cells for i, value in enumerate(row) if isinstance(value, str)}
-    return tabulate(cells, headers, style, number_format, disable_numparse=list(text_columns))
+    return aligned([[row.get(name) for name in names] for row in rows], headers, style)
 
 
 def html_table(rows: list[Row], note: str) -> str:

@@ -123,6 +123,18 @@ def test_runs_that_do_not_belong_together_are_refused_with_the_difference(write,
     assert "train.hidden is [16] in the first and [8] in the second" in refusal("compare", "a")
 
 
+def test_a_refusal_names_the_callers_own_way_out(write):
+    write("a", 0, 1)
+    write("paid", 0, 1, settings={"wage": 2.0})
+    assert "pass --vary wage" in refusal("compare", "a", "paid")
+    with pytest.raises(ValueError, match=r"pass vary=\['wage'\]"):
+        compare(["a", "paid"])
+
+    assert "with --steps 1000, or keep its last value with --hold" in refusal("compare", "a", "--steps", 2000)
+    with pytest.raises(ValueError, match="with steps=1000, or keep its last value with hold=True"):
+        compare("a", steps=2000)
+
+
 def test_a_seed_that_ends_early_is_never_dropped_in_silence(write):
     seeds(write, "a", [10, 10])
     write("a/seed-2", 2, 10, points=4)

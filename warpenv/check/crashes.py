@@ -11,7 +11,7 @@ from pathlib import Path
 from warpenv.check.isolation import ChildDied, Parent, run_isolated
 from warpenv.check.places import Place, locate
 from warpenv.declare.spec import Spec
-from warpenv.errors import CompileError, KernelError
+from warpenv.errors import CompileError, KernelError, option
 from warpenv.runtime.backends import compilers
 from warpenv.runtime.backends.caps import ToolError
 from warpenv.runtime.plan.geometry import Target
@@ -110,7 +110,7 @@ def _cause(death: ChildDied, seconds: float) -> str:
     if death.signal in (signal.SIGPROF, signal.SIGALRM):
         return (
             f"the rules had not returned after {seconds:g} s: an endless loop? "
-            "If they are only slow, raise --call-timeout"
+            f"If they are only slow, raise {option('call_timeout', '--call-timeout')}"
         )
     cause = _CAUSES.get(death.signal, signal.strsignal(death.signal))
     calls_from = Counter(address for trace in death.traces for address in trace)

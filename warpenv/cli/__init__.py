@@ -24,10 +24,11 @@ class _Commands(click.Group):
         return None if path is None else pkgutil.resolve_name(path)
 
     def invoke(self, ctx: click.Context) -> object:
-        from warpenv.errors import WarpenvError
+        from warpenv.errors import WarpenvError, naming_flags
 
         try:
-            return super().invoke(ctx)
+            with naming_flags():
+                return super().invoke(ctx)
         except (WarpenvError, ValueError, OSError) as error:
             raise click.ClickException(str(error)) from error
         except ModuleNotFoundError as error:

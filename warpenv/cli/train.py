@@ -139,6 +139,7 @@ def command(
 def _print_seeds(members: "list[Member]", out: Path, as_json: bool) -> None:
     """Say how each seed ended. Raises WarpenvError after that if some have failed."""
     from warpenv.errors import WarpenvError
+    from warpenv.report import readable
     from warpenv.train.runs.metrics import json_ready
 
     trained = [member for member in members if member.error is None]
@@ -156,8 +157,8 @@ def _print_seeds(members: "list[Member]", out: Path, as_json: bool) -> None:
         returns = [_returns_of(member) for member in trained]
         for name in dict.fromkeys(name for each in returns for name in each):
             values = [each[name] for each in returns if name in each]
-            spread = f"from {min(values):.5g} to {max(values):.5g}"
-            click.echo(f"  {name}: mean return {statistics.fmean(values):.5g}, {spread} over the seeds")
+            spread = f"from {readable(min(values))} to {readable(max(values))}"
+            click.echo(f"  {name}: mean return {readable(statistics.fmean(values))}, {spread} over the seeds")
         click.echo(f"{out} holds a run for each, such as {trained[0].out.name}")
     if failures := [f"seed {member.seed}: {member.error}" for member in members if member.error]:
         raise WarpenvError("\n  ".join([f"{len(failures)} of {len(members)} seeds failed:", *failures]))
@@ -169,6 +170,7 @@ def _returns_of(member: "Member") -> dict[str, float]:
 
 
 def _print_result(trainer: "Trainer", out: Path, as_json: bool) -> None:
+    from warpenv.report import readable
     from warpenv.train.runs.folder import EVENTS, RunFolder
     from warpenv.train.runs.metrics import json_ready
 
@@ -188,7 +190,7 @@ def _print_result(trainer: "Trainer", out: Path, as_json: bool) -> None:
         f"Trained for {trainer.steps:,} steps of {trainer.num_envs:,} replicas in {trainer.seconds:.1f} s."
     )
     for name, value in returns.items():
-        click.echo(f"  {name}: mean return {value:.5g} in the latest episodes")
+        click.echo(f"  {name}: mean return {readable(value)} in the latest episodes")
     for key, rate in rates.items():
         click.echo(f"  {key.replace('_rate/', ' rate against ')}: {rate:.1%}")
     click.echo(f"{out} holds " + ", ".join(sorted([*RunFolder(out).own_files(), EVENTS])))

@@ -10,6 +10,7 @@ import torch
 from warpenv import Simulator, Step
 from warpenv.envs.covid.calibration import Calibration
 from warpenv.envs.covid.record import Record
+from warpenv.errors import option
 from warpenv.policies import FixedPolicy, PolicyFunction, constant_policy
 
 RECORDED = "recorded"
@@ -69,6 +70,6 @@ def _recorded(record: Record, start: dt.date, episode_length: int) -> FixedPolic
 
 def _needs_data(sim: Simulator) -> NoReturn:
     raise ValueError(
-        f"the policy {RECORDED!r} needs the record: give --data, a folder of the data files "
-        "or the wheel from `pip download --no-deps ai-economist`"
+        f"the policy {RECORDED!r} needs the record: give {option('data=', '--data')} a folder of the data "
+        "files, or the wheel from `pip download --no-deps ai-economist`"
     )

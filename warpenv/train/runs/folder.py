@@ -14,6 +14,7 @@ from typing import Any, TextIO
 import filelock
 import yaml
 
+from warpenv.errors import option
 from warpenv.files import atomic_path
 from warpenv.report import REPORT_FILES, report_files_in
 from warpenv.train.runs import checkpoint
@@ -66,7 +67,8 @@ class RunFolder:
             if own and not (resume or overwrite):
                 raise ValueError(
                     f"{self.path} already holds a run ({', '.join(own)}): "
-                    "continue it with --resume, replace it with --overwrite, or choose another --out"
+                    f"continue it with {option('resume=True', '--resume')}, "
+                    f"replace it with {option('overwrite=True', '--overwrite')}, or choose another folder"
                 )
             needed = [checkpoint.FILE_NAME, self.run_file_name(), METRICS, CURVES, *report_files]
             in_the_way = [name for name in needed if name not in own and (self.path / name).exists()]
@@ -75,7 +77,7 @@ class RunFolder:
             if in_the_way:
                 raise ValueError(
                     f"the run would replace {', '.join(in_the_way)} in {self.path}, which no run wrote: "
-                    "move that away, or choose another --out"
+                    "move that away, or choose another folder"
                 )
             try:
                 yield

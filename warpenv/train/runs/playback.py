@@ -10,6 +10,7 @@ from torch import Tensor
 from warpenv import registry
 from warpenv.animation import Animation, animate
 from warpenv.declare.environment import Environment
+from warpenv.errors import option
 from warpenv.evaluation import evaluate
 from warpenv.policies import FixedPolicy, Player, find_policy, put_rows
 from warpenv.report import Report
@@ -37,7 +38,8 @@ def environment_of(checkpoint: Checkpoint, allow_code: bool = False, /, **settin
     header = checkpoint.header
     if not allow_code and (code := header.named_code()):
         raise ValueError(
-            f"this run needs outside code ({', '.join(code)}): if you trust it, pass --allow-code"
+            f"this run needs outside code ({', '.join(code)}): "
+            f"if you trust it, pass {option('allow_code=True', '--allow-code')}"
         )
     return registry.resolve(header.source, **{**header.settings, **settings})
 
@@ -79,7 +81,8 @@ def trained_policy(
         code = group.script or (group.model if model is None else None)
         if code and not allow_code:
             raise ValueError(
-                f"the group {name!r} needs {code!r}: pass it in, or pass allow_code=True or --allow-code"
+                f"the group {name!r} needs {code!r}: "
+                f"if you trust it, pass {option('it in, or pass allow_code=True', '--allow-code')}"
             )
         if not group.has_network:
             return fixed_player(sim, name, group)

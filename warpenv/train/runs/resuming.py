@@ -11,6 +11,7 @@ import numpy as np
 from warpenv.catalogue import BUILT_IN
 from warpenv.declare.environment import Environment
 from warpenv.declare.spec import Parameter
+from warpenv.errors import option
 from warpenv.sim.simulator import Simulator
 from warpenv.sim.snapshot import Snapshot
 from warpenv.train import distributed
@@ -29,7 +30,6 @@ MAY_CHANGE = {
     "baselines",
 }
 NAME_FILES = ("model", "script", "load")  # settings of a group
-HOW_TO_GO_ON = "To go on all the same, pass --allow-changes, or allow_changes=True in Python"
 
 # For each simulator, the environments with which runs have begun on it.
 _BEGINNINGS: WeakKeyDictionary[Simulator, list[Environment]] = WeakKeyDictionary()
@@ -68,8 +68,12 @@ def require_same_run(stored: Header, present: Header, env: Environment, allow_ch
     changes = changes_since(stored, present.fingerprint)
     if changes and not allow_changes:
         raise ValueError(
-            f"the project has changed since the checkpoint: {'; '.join(changes)}. {HOW_TO_GO_ON}"
+            f"the project has changed since the checkpoint: {'; '.join(changes)}. {_how_to_go_on()}"
         )
+
+
+def _how_to_go_on() -> str:
+    return f"To go on all the same, pass {option('allow_changes=True', '--allow-changes')}"
 
 
 def changes_since(stored: Header, present: Fingerprint | None) -> list[str]:
@@ -111,7 +115,7 @@ def restore_simulator(
         except ValueError as error:
             # A fingerprint that has not changed shows that the difference is ours.
             if header.source not in BUILT_IN and header.fingerprint is None and not allow_changes:
-                raise ValueError(f"{error}. {HOW_TO_GO_ON}") from error
+                raise ValueError(f"{error}. {_how_to_go_on()}") from error
             warnings.warn(f"the run goes on with new episodes, since {error}", stacklevel=2)
     redeclared = present.redeclared_since(header.fingerprint) if header.fingerprint else []
     _restore_curriculum(sim, {name: part for name, part in stored.items() if name not in redeclared})

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from warpenv import registry
+from warpenv.errors import option
 from warpenv.evaluation import report_files_of, try_out
 from warpenv.policies import Player, find_policy
 from warpenv.runtime.backends import devices
@@ -112,7 +113,9 @@ def check_options(resume: bool, overwrite: bool, allow_changes: bool) -> None:
     if resume and overwrite:
         raise ValueError("a run is either resumed or overwritten, not both")
     if allow_changes and not resume:
-        raise ValueError("--allow-changes applies only to a run that is resumed")
+        raise ValueError(
+            f"{option('allow_changes=True', '--allow-changes')} applies only to a run that is resumed"
+        )
 
 
 def is_logged(run: RunState) -> bool:

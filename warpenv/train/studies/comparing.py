@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from warpenv.report import Row, cell, csv_table, text_table
+from warpenv.errors import option
+from warpenv.report import Row, cell, csv_table, readable, text_table
 from warpenv.train.studies.curves import Curves, Logs
 from warpenv.train.studies.entries import RunsLike, find_entries
 from warpenv.train.studies.results import Results, plain
@@ -107,7 +108,10 @@ def _shared_metrics(logs: Iterable[Logs], wanted: Callable[[str], bool]) -> list
     shared = [key for key in first if all(key in keys for keys in others)]
     chosen = list(filter(wanted, shared))
     if not chosen:
-        raise ValueError(f"these runs have no return in common: choose a --metric of {', '.join(shared)}")
+        raise ValueError(
+            f"these runs have no return in common: "
+            f"choose {option('metrics=', '--metric')} from {', '.join(shared)}"
+        )
     return chosen
 
 
@@ -134,7 +138,7 @@ def _columns(statistic: str, figures: Sequence[np.ndarray]) -> Row:
 def _text(rows: list[Row], confidence: float) -> str:
     def with_interval(row: Row, name: str) -> str:
         value, low, high = row[name], row[f"{name}_low"], row[f"{name}_high"]
-        return f"{value:.5g}" if low is None else f"{value:.5g} [{low:.5g}, {high:.5g}]"
+        return readable(value) if low is None else f"{readable(value)} [{readable(low)}, {readable(high)}]"
 
     shown = [
         {key: row[key] for key in ("metric", "entry", "seeds", "steps")}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from warpenv.errors import option
 from warpenv.train.runs.folder import METRICS
 from warpenv.train.runs.metrics import read_metrics
 from warpenv.train.studies.finding import FoundRun
@@ -66,9 +67,10 @@ class Logs:
             if ends[run.path] < self.end and not hold and run.header.config.target_return is None:
                 longest = max(ends, key=ends.__getitem__)
                 place = "the step that was asked for" if steps else f"where {longest} ends"
+                cut = option("steps=", "--steps ") + str(min(ends.values()))
                 raise ValueError(
                     f"{run.path} ends at step {ends[run.path]:,}, before {self.end:,}, {place}. Compare up "
-                    f"to there with --steps {min(ends.values())}, or keep its last value with --hold"
+                    f"to there with {cut}, or keep its last value with {option('hold=True', '--hold')}"
                 )
 
     def curves(self, metric: str) -> Curves:

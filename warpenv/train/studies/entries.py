@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from warpenv.errors import option
 from warpenv.train.studies.finding import (
     FoundRun,
     environment_differences,
@@ -90,12 +91,13 @@ def _place(path: Path, runs: list[FoundRun]) -> Path:
 
 def _require_comparable(entries: Entries, vary: Collection[str]) -> None:
     leader = next(iter(entries.values()))[0]
+    allowing = option("vary=[{name!r}]", "--vary {name}")
     for label, runs in entries.items():
         by_seed: dict[int, FoundRun] = {}
         for run in runs:
             found = environment_differences(leader.header, run.header)
-            refuse_differences(found, leader, run, vary, "To compare them all the same, pass --vary {name}")
-            advice = "They are seeds of one entry. Name them one by one, or pool them with --vary {name}"
+            refuse_differences(found, leader, run, vary, f"To compare them all the same, pass {allowing}")
+            advice = f"They are seeds of one entry. Name them one by one, or pool them with {allowing}"
             refuse_differences(training_differences(runs[0].header, run.header), runs[0], run, vary, advice)
             if (twin := by_seed.setdefault(run.header.seed, run)) is not run:
                 raise ValueError(

@@ -86,7 +86,7 @@ def require_room(folder: Path, name: str, more_files: Iterable[str] = ()) -> dic
     if taken:
         raise ValueError(
             f"the results would replace {', '.join(taken)} in {folder}, which warpenv did not write as it "
-            "is: move that away, or choose another --out"
+            "is: move that away, or choose another folder"
         )
     return {each: [digest] for each, digest in present.items()}
 

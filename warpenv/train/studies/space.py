@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
-from warpenv.errors import describe_invalid
+from warpenv.errors import describe_invalid, option
 
 if TYPE_CHECKING:
     from optuna.trial import BaseTrial
@@ -80,8 +80,8 @@ class Space:
     def __init__(self, given: Mapping[str, Any]) -> None:
         if not given:
             raise ValueError(
-                "there is nothing to search: pass --search KEY=RANGE, or give the run file a `sweep:` "
-                "section with a `space:`"
+                f"there is nothing to search: pass {option('space={KEY: RANGE}', '--search KEY=RANGE')}, "
+                "or give the run file a `sweep:` section with a `space:`"
             )
         self.dimensions = {key: _dimension(key, value) for key, value in given.items()}
 

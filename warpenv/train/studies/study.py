@@ -48,7 +48,7 @@ class SharedStudy:
     def _open(self) -> tuple[optuna.storages.RDBStorage, optuna.Study]:
         path = self.folder / FILE_NAME
         if not path.exists() and any(self.folder.glob("trial-*")):
-            raise ValueError(f"{self.folder} holds trials, but no {FILE_NAME}: choose another --out")
+            raise ValueError(f"{self.folder} holds trials, but no {FILE_NAME}: choose another folder")
         url = URL.create("sqlite", database=str(path.absolute())).render_as_string()
         direction = StudyDirection.MINIMIZE if self.config.minimise else StudyDirection.MAXIMIZE
         try:
@@ -72,7 +72,7 @@ class SharedStudy:
         elif found := differences(stored["identity"], identity):
             lines = [f"{name} is {there} there and {here} here" for name, (there, here) in found.items()]
             raise ValueError(
-                "\n  ".join([f"{self.folder} holds another sweep; choose another --out:", *lines])
+                "\n  ".join([f"{self.folder} holds another sweep; choose another folder:", *lines])
             )
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import yaml
 from optuna.trial import FrozenTrial, TrialState
-from tabulate import tabulate
 
-from warpenv.report import Row, cell
+from warpenv.report import Row, aligned, cell
 from warpenv.train.studies.results import Results, plain
 from warpenv.train.studies.space import Choices, Space, SweepConfig
 from warpenv.train.studies.study import SharedStudy
@@ -75,7 +74,7 @@ def _text(rows: list[Row], config: SweepConfig) -> str:
     ]
     states = [row["state"] for row in rows]
     counts = ", ".join(f"{states.count(state)} {state}" for state in STATES.values() if state in states)
-    table = tabulate(shown, "keys", floatfmt=".5g")
+    table = aligned([row.values() for row in shown], list(shown[0]) if shown else [])
     return f"{table}\nThe score is {config.metric}. Of {len(rows)} trials: {counts}."
 
 

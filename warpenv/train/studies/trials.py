@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from warpenv import registry
+from warpenv.errors import option
 from warpenv.train.runs.batches.jobs import Run
 from warpenv.train.runs.fingerprint import Fingerprint
 from warpenv.train.runs.own_code import code_digests
@@ -69,7 +70,7 @@ class Template:
             return obvious[0]
         if wanted is None or wanted not in known:
             problem = "it is not clear what is better" if wanted is None else f"there is no metric {wanted!r}"
-            raise ValueError(f"{problem}: choose a --metric of {', '.join(known)}")
+            raise ValueError(f"{problem}: choose {option('metric=', '--metric')} from {', '.join(known)}")
         return wanted
 
     def _plan(self, changes: Mapping[str, Any]) -> Plan:
