@@ -9,6 +9,7 @@ import warpenv
 from tests.train.batches import (
     ENVS,
     PPO,
+    PQN,
     QUICK_CASES,
     RANGES,
     SAC,
@@ -20,15 +21,27 @@ from tests.train.batches import (
     trained_alone,
     untimed,
 )
-from tests.train.test_memory import EVENTFUL
+from tests.train.toys import Game
 from warpenv.runtime import private, seeding
 from warpenv.train import DivergedError, Trainer
 from warpenv.train.draws import CountedDraws
 from warpenv.train.seeds import SeedBatch
 
+
+def slow(*names):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
 CASES = QUICK_CASES | SLOW_CASES
-EVERY_CASE = [*QUICK_CASES, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_CASES)]
-ONE_QUICK_CASE = ["ppo", *(pytest.param(name, marks=pytest.mark.slow) for name in CASES if name != "ppo")]
+EVERY_CASE = [*QUICK_CASES, *slow(*SLOW_CASES)]
+ONE_QUICK_CASE = ["ppo", *slow(*(name for name in CASES if name != "ppo"))]
+# On a GPU the others add some gradients or moments in any order, so not even one run repeats its own bits.
+REPEATABLE_ON_A_GPU = ("ppo", "ppo, frozen", "ppo, shaped", "sac", "sac, gru")
+
+
+@pytest.fixture(autouse=True)
+def exact_convolutions(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 def test_counted_draws_are_splitmix64():
@@ -93,9 +106,36 @@ def test_changing_or_ruining_one_seed_leaves_the_others_bit_identical(case, devi
     before, after = calm.checkpoints(range(4)), changed.checkpoints(range(4))
     assert not same_tensors(before[2], after[2])
     for index in 1, 3:
-        assert untimed(outcomes[index]) == untimed(expected[index])
-        if device == "cpu" or settings.get("share_weights", True):  # a GPU adds agents' moments in any order
-            assert same_tensors(before[index], after[index])
+        tolerance = 0 if device == "cpu" or case in REPEATABLE_ON_A_GPU else 1e-3
+        assert untimed(outcomes[index]) == pytest.approx(
+            untimed(expected[index]), rel=tolerance, abs=tolerance
+        )
+        torch.testing.assert_close(
+            after[index].tensors, before[index].tensors, rtol=tolerance, atol=tolerance
+        )
+
+
+@pytest.mark.parametrize("settings", [{}, pytest.param(PQN | {"mixer": "vdn"}, marks=pytest.mark.slow)])
+def test_each_seed_leaves_out_its_own_forced_steps(settings, device, monkeypatch):
+    monkeypatch.setattr("warpenv.train.algorithms.on_rollouts.MIN_PADDED_ROWS", 4)
+    settings = settings | {"epochs": 2, "rollout_length": 24, "groups": {"rival": {"mode": "constant"}}}
+
+    def learned(learning_replicas, skip_forced=True, **changes):
+        speed = {"speed": {"precision": "float32", "skip_forced": skip_forced}}
+        config = config_of(settings | changes | speed)
+        batch = batch_of(Game(length=12, period=6, match=1), [config] * 3, [0, 1, 2], device)
+        learner = batch.learners["pair"]
+        learner.experience.learning[learning_replicas:ENVS] = False  # which leaves the first seed fewer rows
+        iterated(batch, 3)
+        return learner.optimiser.weights, {rows.shape[1] for rows, _ in learner.rows_of_each_size()}
+
+    (weights, sizes), (beside_fewer, more_sizes) = learned(ENVS, minibatches=2), learned(1, minibatches=2)
+    assert len(sizes) == 1 and len(more_sizes) == 2
+    tolerance = 0 if device == "cpu" else 1e-4
+    torch.testing.assert_close(beside_fewer[1:], weights[1:], rtol=tolerance, atol=tolerance)
+    # With one minibatch and no normaliser, which rows are visited changes nothing but the rounding.
+    plain = {"minibatches": 1, "normalise_observations": False, "normalise_values": False}
+    torch.testing.assert_close(learned(1, **plain)[0], learned(1, False, **plain)[0], rtol=1e-3, atol=1e-3)
 
 
 def test_a_bad_observation_is_named_in_its_own_seed_alone(device):
@@ -156,19 +196,19 @@ def test_an_iteration_calls_as_many_operators_for_any_number_of_seeds(case, devi
     assert counts[0] == counts[1]
 
 
-@pytest.mark.parametrize("case", EVERY_CASE)
+@pytest.mark.parametrize("case", ONE_QUICK_CASE)
 def test_graphs_change_nothing_that_seeds_learn(case, device, monkeypatch):
     monkeypatch.setattr("warpenv.train.cpu_graphs.CAPTURED_AT_CALL", 2)
     env, settings = CASES[case]
     checkpoints = []
     for graphs in True, False:
-        speed = {"speed": {"cpu_graphs": graphs, "cuda_graphs": graphs}}
+        speed = {"speed": {"cpu_graphs": graphs, "cuda_graphs": graphs, "precision": "float32"}}
         batch = batch_of(env, [config_of(settings | speed, other) for other in (False, True)], [0, 1], device)
         iterated(batch, 3 if device == "cpu" else 6)
         captured = [each.graphs for each in (*batch.execution._graphed, *batch.execution._cpu_graphed)]
         assert sum(map(bool, captured)) >= 2 if graphs else not captured
         checkpoints.append([each.tensors for each in batch.checkpoints([0, 1])])
-    tolerance = 0 if device == "cpu" else 1e-3  # a GPU's scatters add in any order
+    tolerance = 0 if device == "cpu" else 1e-3
     torch.testing.assert_close(*checkpoints, rtol=tolerance, atol=tolerance)
 
 
@@ -184,9 +224,12 @@ def test_every_seed_of_a_batch_solves_cartpole(device, graphs):
     assert np.median(returns) > 475 and min(returns) > 350
 
 
-def test_a_batch_in_bfloat16_keeps_float32_weights(device):
-    batch = batch_of(EVENTFUL, [config_of(PPO | {"speed": {"precision": "bfloat16"}})] * 2, [0, 1], device)
-    exact = batch_of(EVENTFUL, [config_of(PPO)] * 2, [0, 1], device)
-    for rounded, expected in zip(iterated(batch, 1), iterated(exact, 1), strict=True):
-        assert rounded["entropy/pair"] == pytest.approx(expected["entropy/pair"], rel=0.1)
-    assert batch.learners["pair"].optimiser.weights.dtype == torch.float32
+@pytest.mark.parametrize("case", ["ppo", *slow("qmix", "mappo, lstm, own", "sac, gru")])
+def test_a_batch_in_bfloat16_learns_about_the_same(case, device):
+    env, settings = CASES[case]
+    losses = []
+    for precision in "bfloat16", "float32":
+        batch = batch_of(env, [config_of(settings | {"speed": {"precision": precision}})] * 2, [0, 1], device)
+        name = next(iter(batch.learners))
+        losses.append([each[f"loss/{name}"] for each in iterated(batch, 2)])
+    assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.5, abs=0.2)

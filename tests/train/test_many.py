@@ -1,5 +1,6 @@
 """Many runs in one call: their folders, callbacks, failures and worker processes."""
 
+import gc
 import itertools
 import json
 import signal
@@ -149,6 +150,32 @@ def test_a_callbacks_exception_ends_the_whole_call(tmp_path, workers):
         train_many("cartpole", runs, callbacks=[lambda member, metrics: 1 / 0], workers=workers, **QUIET)
 
 
+@pytest.mark.slow
+def test_an_interrupt_saves_a_workers_run_and_starts_no_other(tmp_path):
+    def interrupt(member, metrics):
+        if member.iteration == 2:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        train_seeds(
+            "cartpole", BRIEF, seeds=2, out=tmp_path, num_envs=8, callbacks=[interrupt], workers=1, **QUIET
+        )
+    assert Checkpoint.load(tmp_path / "seed-0").header.iteration == 3
+    assert not RunFolder(tmp_path / "seed-1").own_files()
+
+
+def test_a_seed_that_a_curriculum_has_changed_goes_on_in_its_own_simulator(tmp_path, no_curves, monkeypatch):
+    def lighter(trainer, metrics):
+        trainer.sim.data["gravity"] = 1
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 0)  # so no worker is started
+    options = {"num_envs": 8, **QUIET}
+    train("cartpole", BRIEF, seed=1, out=tmp_path / "seed-1", callbacks=[lighter], **options)
+    members = train_seeds("cartpole", {"total_steps": 320}, seeds=2, out=tmp_path, resume=True, **options)
+    gravity = [Checkpoint.load(each.out).tensors["simulator/0/gravity"].item() for each in members]
+    assert gravity == pytest.approx([9.8, 1]) and [each.steps for each in members] == [320, 320]
+
+
 def test_only_runs_whose_shapes_agree_share_a_batch():
     varied = {"learning_rate": [1, 0], "entropy_weight": 1, "clip": 1, "gamma": 1, "gae_lambda": 1}
     runs = [
@@ -221,11 +248,13 @@ def test_the_command_names_the_seeds_that_failed(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("network", [{"hidden": [128, 128]}, {"memory": "gru"}])
-def test_memory_grows_linearly_and_about_as_estimated(network):
+def test_memory_grows_linearly_and_about_as_estimated(network, monkeypatch):
+    monkeypatch.setattr("warpenv.train.execution.LARGEST_KEPT_BLOCK", 0)
     options = Options("cartpole", "cpu")
     job = Planner(options).job(Run("unused", network | {"epochs": 1, "speed.cpu_graphs": False}))
 
     def peak(count):
+        gc.collect()
         with torch.profiler.profile(
             activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
         ) as run:
@@ -234,10 +263,9 @@ def test_memory_grows_linearly_and_about_as_estimated(network):
         events.sort(key=lambda each: each.start_ns())
         return max(itertools.accumulate(each.nbytes() for each in events))
 
-    peak(1)  # which frees what was left for collection
-    two, four, six = map(peak, (2, 4, 6))
-    assert six - four == pytest.approx(four - two, rel=0.1)
-    assert 0.5 < (six - four) / 2 / together.Trial(job, options).nbytes < 1
+    one, two, three = map(peak, (1, 2, 3))
+    assert three - two == pytest.approx(two - one, rel=0.1)
+    assert 0.5 < (three - two) / together.Trial(job, options).nbytes < 1
 
 
 @pytest.mark.slow

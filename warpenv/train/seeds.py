@@ -89,7 +89,7 @@ class Seeds:
 
     @contextmanager
     def leaving_out(self, seeds: Sequence[bool], tensors: Iterable[Tensor]) -> Iterator[None]:
-        """After the block, the seeds that are marked have their parts of `tensors` back as they were."""
+        """After the block, the seeds that are marked have their draws and their parts of `tensors` back."""
         yield
 
 
@@ -210,6 +210,7 @@ class SeedBatch(Seeds):
     @contextmanager
     def leaving_out(self, seeds: Sequence[bool], tensors: Iterable[Tensor]) -> Iterator[None]:
         marked = [index for index, is_marked in enumerate(seeds) if is_marked]
+        tensors = [*tensors, *(draws.state for draws in self._draws)]
         kept = [(tensor.data, tensor.data[marked]) for tensor in tensors] if marked else []
         yield
         for tensor, parts in kept:

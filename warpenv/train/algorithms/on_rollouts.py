@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -54,10 +54,9 @@ class RolloutAlgorithm(Algorithm):
         # sample of forced steps: all at time 0, and every n-th one, staggered over the replicas.
         self.critic_sample = (t == 0) | ((t + replica) % settings.forced_critic_stride == 0)
 
-        # In a batch, the rows that one seed leaves out would shape the minibatches of all.
-        skips = execution.speed.skip_forced and not self.seeds.axis
+        skips = execution.speed.skip_forced
         self.may_skip = skips and experience.may_be_forced and not self.sequences
-        self.packs = skips and self._packing_pays()
+        self.packs = skips and not self.seeds.axis and self._packing_pays()
         self.compiled_training_masks = execution.compiled(self.training_masks)
         self.compiled_value = self.cpu_graphed(execution.compiled(self.seeds.each(self.value), self.may_skip))
 
@@ -153,6 +152,38 @@ class RolloutAlgorithm(Algorithm):
             experience.critic_memory.copy_(experience.memory_before(self.last_rows.flatten(), memories))
         return values, memories
 
+    def on_rows_that_count(self, learn: Callable[[Tensor | None, Tensor], Tensor]) -> Tensor:
+        """The statistics that `learn(rows, truncated_rows)` gives, on the rows worth picking out."""
+        truncated_rows = self.truncated_rows()
+        if not (self.seeds.axis and self.may_skip):
+            return learn(self.rows_to_learn(), truncated_rows)
+        statistics = self.experience.reward.new_zeros(self.seeds.count, len(self.statistics))
+        for rows, others in self.rows_of_each_size():
+            changed = [statistics, *self.policy.state_dict().values(), *self.state().values()]
+            with self.seeds.leaving_out(others, changed):
+                statistics.copy_(learn(rows, truncated_rows))
+        return statistics
+
+    def rows_of_each_size(self) -> Iterator[tuple[Tensor | None, list[bool]]]:
+        """The `rows_to_learn` of a batch, once for each size that some seed needs, and who needs another.
+
+        A seed's rows are padded by their own number alone, so that no other has a say in its minibatches.
+        """
+        unit, smallest_size = self.sampler.unit, self._fewest_units()
+        counts = self.experience.by_seed(self.compiled_training_masks()[1]).unflatten(1, (-1, unit)).any(2)
+        doublings = [max(0, (count - 1) // smallest_size).bit_length() for count in counts.sum(1).tolist()]
+        sizes = [smallest_size << each for each in doublings]
+        sizes = [size if size * unit <= MOST_PICKED_SHARE * self.sampler.size else 0 for size in sizes]
+        for size in sorted(set(sizes)):  # 0 stands for all rows
+            rows = None
+            if size:
+                first_rows = _true_places(counts, size, self.sampler.padding_row // unit) * unit
+                rows = self.experience.own_rows(runs_of_rows(first_rows, unit))
+            yield rows, [own != size for own in sizes]
+
+    def _fewest_units(self) -> int:
+        return self.settings.minibatches * math.ceil(MIN_PADDED_ROWS / self.sampler.unit)
+
     def rows_to_learn(self) -> Tensor | None:
         """The rows that have weight in the loss, or None where picking them out would not pay."""
         if not self.may_skip:
@@ -163,8 +194,7 @@ class RolloutAlgorithm(Algorithm):
         counts = trains_critic.view(-1) if unit == 1 else trains_critic.view(-1, unit).any(1)
         rows = counts.nonzero().squeeze(1) * unit  # the first of each unit
         # Each size is captured or compiled anew, so the rows are padded to one of a few sizes.
-        smallest_size = self.settings.minibatches * math.ceil(MIN_PADDED_ROWS / unit)
-        rows = self.execution.padded(rows, smallest_size, self.sampler.padding_row)
+        rows = self.execution.padded(rows, self._fewest_units(), self.sampler.padding_row)
         if len(rows) * unit > MOST_PICKED_SHARE * self.sampler.size:
             return None
         return self.sampler.padded(rows)
@@ -173,8 +203,9 @@ class RolloutAlgorithm(Algorithm):
         """The rows of every agent whose episode a time limit has just cut."""
         cut, agents = self.experience.storage.truncated, self.policy.agents
         envs = cut.shape[1] // self.seeds.count
-        if self.seeds.axis:
-            replica_rows = _true_places(self.experience.by_seed(cut), multiple=envs)
+        if self.seeds.axis:  # whole chunks, so that no other seed has a say in the shape of a seed's products
+            size = math.ceil(int(self.seeds.totals(cut).max()) / envs) * envs
+            replica_rows = _true_places(self.experience.by_seed(cut), size, padding=0)
         else:
             replica_rows = cut.view(-1).nonzero().squeeze(1)
         # Time 0 can pad them: no step leads to it, so its final values are never read.
@@ -182,12 +213,9 @@ class RolloutAlgorithm(Algorithm):
         return self.experience.own_rows(runs_of_rows(replica_rows * agents, agents))
 
 
-def _true_places(flags: Tensor, multiple: int) -> Tensor:
-    """The places of each seed's true flags, (seeds, places), padded with 0 to a `multiple`.
-
-    So a seed's rows are valued in whole chunks, whose shape the other seeds have no say in.
-    """
+def _true_places(flags: Tensor, size: int, padding: int) -> Tensor:
+    """The places of each seed's first `size` true flags, followed by `padding`: (seeds, size)."""
     ranks = flags.cumsum(1)
-    size = math.ceil(int(ranks[:, -1].max()) / multiple) * multiple
+    ranks = ranks.where(flags & (ranks <= size), 0)  # the column 0 takes all others
     places = torch.arange(flags.shape[1], device=flags.device).expand_as(flags)
-    return ranks.new_zeros(len(flags), 1 + size).scatter_(1, ranks * flags, places)[:, 1:]
+    return ranks.new_full((len(flags), 1 + size), padding).scatter_(1, ranks, places)[:, 1:]

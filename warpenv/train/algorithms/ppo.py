@@ -98,7 +98,7 @@ class PPO(RolloutAlgorithm):
         """Move the schedules on, pick the rows, and `learn` from them."""
         follow(self.optimiser.learning_rate, self.settings.learning_rate, progress)
         follow(self.entropy_weight, self.settings.entropy_weight, progress)
-        return self.graphed_learn(self.rows_to_learn(), self.truncated_rows())
+        return self.on_rows_that_count(self.graphed_learn)
 
     def learn(self, rows: Tensor | None, truncated_rows: Tensor) -> Tensor:
         """The whole update. Every shape follows from those of the arguments, so it can be one CUDA graph."""

@@ -140,7 +140,7 @@ class PQN(RolloutAlgorithm):
     def update(self, progress: Progress) -> Tensor:
         """Move the learning rate on, pick the rows, and `learn` from them."""
         follow(self.optimiser.learning_rate, self.settings.learning_rate, progress)
-        return self.graphed_learn(self.rows_to_learn(), self.truncated_rows())
+        return self.on_rows_that_count(self.graphed_learn)
 
     def learn(self, rows: Tensor | None, truncated_rows: Tensor) -> Tensor:
         """The whole update. Every shape follows from those of the arguments, so it can be one CUDA graph."""

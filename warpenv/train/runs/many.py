@@ -210,11 +210,11 @@ class _Many:
             for entry in apart:
                 with self._claimed(entry):
                     pass
-        default_workers = torch.get_num_threads() if len(apart) > 1 else 0
         tasks = [(entry.job, entry.member) for entry in apart if entry.member.error is None]
-        train_apart(tasks, self.options, default_workers if self.workers is None else self.workers)
-        if self.refuses and apart and all(each.member.error and not each.member.metrics for each in apart):
-            raise apart[0].member.error or AssertionError
+        train_apart(tasks, self.options, self.workers)
+        errors = [member.error for _, member in tasks if not member.metrics]
+        if self.refuses and len(errors) == len(tasks) > 0 and isinstance(errors[0], ValueError):
+            raise errors[0]  # none has begun, as with a setting that only a trainer can judge
 
     @contextmanager
     def _failing(self, *members: Member) -> Iterator[None]:

@@ -22,6 +22,7 @@ import cloudpickle
 import torch
 
 from warpenv.errors import WarpenvError
+from warpenv.runtime.backends import devices
 from warpenv.train.algorithms import ALGORITHMS
 from warpenv.train.runs.batches.jobs import Job, Options
 from warpenv.train.runs.batches.member import Member, Position
@@ -34,12 +35,20 @@ Task = tuple[Job, Member]
 # Tells a moment, the position and the moment's arguments. Returns whether to stop, and those arguments.
 Tell = Callable[[str, Position, tuple], tuple[bool, tuple]]
 
+WORKERS_ON_A_GPU = 4  # they take turns on it, and each has a CUDA context of its own
 WORKER = "import sys; sys.path[:0] = sys.argv[3:]; from {module} import serve; serve(*sys.argv[1:3])"
 
 
-def train_apart(tasks: Sequence[Task], options: Options, workers: int) -> None:
-    """Train each run alone, in up to so many processes. Those that cannot be sent to one train here."""
+def train_apart(tasks: Sequence[Task], options: Options, workers: int | None) -> None:
+    """Train each run alone, in up to so many processes. Those that cannot be sent to one train here.
+
+    By default there is a worker for each of torch's threads, but none for a single run.
+    """
     left = list(tasks)
+    if workers is None and len(tasks) > 1:
+        workers = torch.get_num_threads()
+        if devices.resolve(options.device).type == "cuda":
+            workers = min(workers, WORKERS_ON_A_GPU)
     if workers and left:
         left = _Pool(tasks, options, min(workers, len(tasks))).train()
     for job, member in left:
@@ -51,12 +60,10 @@ def train_apart(tasks: Sequence[Task], options: Options, workers: int) -> None:
 
 
 def _arguments(job: Job, options: Options) -> dict[str, Any]:
-    return vars(options) | vars(job.run) | _resuming(job, options) | {"progress": False}
-
-
-def _resuming(job: Job, options: Options) -> dict[str, bool]:
+    """Those of `train` for this run."""
     resumes = job.resumed is not None
-    return {"resume": resumes, "allow_changes": resumes and options.allow_changes}
+    own = {"resume": resumes, "allow_changes": resumes and options.allow_changes, "progress": False}
+    return vars(options) | vars(job.run) | own
 
 
 def _answer(member: Member, moment: str, position: Position, arguments: tuple) -> tuple[bool, tuple]:

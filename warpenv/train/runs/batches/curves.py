@@ -29,8 +29,8 @@ def pictures_of(runs: Sequence[dict[str, Lines]], title: str) -> Iterator[Image.
     for panels in runs:
         canvas.restore_region(background)
         for name, line in drawn:
-            if points := panels.get(name, {}).get(str(line.get_label())):
-                line.set_data(*zip(*points, strict=True))
+            if own := panels.get(name, {}).get(str(line.get_label())):
+                line.set_data(*zip(*own, strict=True))
                 figure.draw_artist(line)
         yield Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
 

@@ -1,13 +1,15 @@
 """The runs of one batch, from their folders to their checkpoints, curves and reports."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from warpenv.report import Report
 from warpenv.runtime.memory import room_for
 from warpenv.sim.simulator import Simulator
 from warpenv.train.runs.batches.batch import Batch, CannotBatchError, Start
@@ -25,6 +27,8 @@ from warpenv.train.runs.trainer import Trainer
 from warpenv.train.runs.unused import refuse_unused
 
 WRITERS = 8  # threads, which mostly wait for the disk
+RECORDED_AT_ONCE = 4  # runs, where a report keeps every step of its episodes in memory
+_DRAWING = threading.Lock()  # matplotlib draws in one thread at a time
 BOOKKEEPING_BYTES = 200_000  # of a run's Python objects: its settings, its folder and its first networks
 
 
@@ -184,19 +188,26 @@ class _Together:
             )
 
     def write_reports(self) -> None:
-        finished = _sound(self.entries)
-        if not (finished and self.plan.config.report_episodes):
+        if not self.plan.config.report_episodes:
+            return
+        size = RECORDED_AT_ONCE if self.plan.env.report_fields else len(self.entries)
+        for first in range(0, len(self.entries), size):
+            self._write_reports_of(self.entries[first : first + size])
+
+    def _write_reports_of(self, entries: Sequence[Entry]) -> None:
+        if not (finished := _sound(entries)):
             return
         # Another stands in for a run that has failed, so that the others' products keep their shapes.
-        playing = [finished[0] if entry.member.error else entry for entry in self.entries]
+        playing = [finished[0] if entry.member.error else entry for entry in entries]
         checkpoints = [entry.policies for entry in playing if entry.policies]
         reports = final_reports(self.plan.env, checkpoints, self.options.device, self.options.models)
-        own = [reports[self.places[entry]] for entry in finished]
-        if own[0].draw is None:
-            self._write(finished, lambda entry, report: report.save(entry.folder.path), own)
-        else:  # matplotlib draws in one thread at a time
-            for entry, report in zip(finished, own, strict=True):
-                self._write([entry], lambda entry, report: report.save(entry.folder.path), [report])
+        own = [report for entry, report in zip(entries, reports, strict=True) if entry.member.error is None]
+        self._write(finished, _save_report, own)
+
+
+def _save_report(entry: Entry, report: Report) -> None:
+    with _DRAWING if report.draw else nullcontext():
+        report.save(entry.folder.path)
 
 
 def _sound(entries: Iterable[Entry]) -> list[Entry]:
