@@ -67,6 +67,7 @@ nav:
       - training.md
       - algorithms.md
       - networks.md
+      - seeds.md
       - evaluation.md
       - cross-play.md
       - comparing.md
@@ -76,6 +77,7 @@ nav:
       - paper.md
   - Environments:
       - envs/covid.md
+      - envs/economy.md
       - envs/hanabi.md
       - envs/foraging.md
       - envs/warehouse.md
