@@ -204,13 +204,20 @@ def _text(matrices: dict[str, np.ndarray], labels: list[str], sides: dict[str, s
     numbers = range(1, len(labels) + 1)
     for key, matrix in matrices.items():
         lines = [[f"{n}: {label}", *line] for n, label, line in zip(numbers, labels, matrix, strict=True)]
-        table = tabulate(lines, [TITLES[key], *map(str, numbers)], floatfmt=".4g")
+        table = tabulate(lines, [TITLES[key], *map(str, numbers)], floatfmt=_format_for(matrix))
         if len(labels) > 1:
             own = np.eye(len(labels), dtype=bool)
             alike, mixed = matrix[own].mean(), matrix[~own].mean()
             table += f"\nThe mean is {alike:.4g} on the diagonal, and {mixed:.4g} off it."
         parts.append(table)
     return "\n\n".join(parts)
+
+
+def _format_for(matrix: np.ndarray) -> str:
+    """One format for all its numbers, in which the largest has three digits, or two if it is below 1."""
+    largest = np.abs(matrix[np.isfinite(matrix)]).max(initial=0) or 1
+    decimals = (2 if largest >= 1 else 1) - math.floor(math.log10(largest))
+    return f"z.{max(decimals, 0)}f"
 
 
 def _draw(matrices: dict[str, np.ndarray], labels: list[str], sides: dict[str, str], title: str) -> "Figure":
@@ -231,7 +238,7 @@ def _draw(matrices: dict[str, np.ndarray], labels: list[str], sides: dict[str, s
         if size <= MAX_LABELLED:
             for (row, column), value in np.ndenumerate(matrix):
                 is_dark = np.dot(image.cmap(image.norm(value))[:3], (0.3, 0.6, 0.1)) < 0.5
-                text = f"{value:.0f}" if abs(value) >= 100 else f"{value:.{1 if abs(value) >= 10 else 2}f}"
+                text = format(value, _format_for(matrix))
                 axes.text(column, row, text, ha="center", va="center", size=8, color="w" if is_dark else "k")
     return figure
 
