@@ -139,7 +139,8 @@ def test_a_view_shows_the_map_and_where_it_ends(device):
     stone, wood, house, water, stone_source, wood_source, on_map = game.step.obs["workers"]["map"][0, 0].cpu()
     assert wood.nonzero().tolist() == wood_source.nonzero().tolist() == [[4, 2], [4, 9], [5, 9]]
     assert water.nonzero().tolist() == [[row, 7] for row in range(4, 9)]
-    assert not (stone.any() or stone_source.any() or house.any() or on_map[:4].any()) and on_map[4:].all()
+    assert stone.nonzero().tolist() == stone_source.nonzero().tolist() == [[7, 0]]
+    assert not (house.any() or on_map[:4].any()) and on_map[4:].all()
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class Economy(Taxes, Market, Landscape):
         )
         planner = (
             {"asks": by_price, "bids": by_price, "market_rate": market_rate, "price_history": price_history}
-            | {**tax, **clock, **stock}  # its own stock is always empty
+            | {**tax, **clock, **stock}
             | {"workers": Array(tax_return, self.num_workers)}
         )
         return And(worker), And(planner)
@@ -151,6 +151,7 @@ class Economy(Taxes, Market, Landscape):
         self._show_views()
         workers, planner = self.workers.obs.flat, self.planner[0].obs
         self._show_public_figures(workers, planner)
+        planner.coin = planner.goods = 0  # it owns nothing, but the benchmark shows it
 
         own = self._order_counts().reshape(3, self.num_workers, -1)
         asks, bids = own[ASK].sum(axis=0), own[BID].sum(axis=0)
