@@ -145,6 +145,8 @@ def _operation(call: Call) -> Callable[[], object]:
         return partial(operator.op, *args, **kwargs)
     if operator in _COPIES:
         return partial(made[0].copy_, args[0])
+    if operator is _aten.embedding.default and args[1].ndim == 1:  # its own `out` is filled from a temporary
+        return partial(torch.index_select, args[0], 0, args[1], out=made[0])
     is_plain_arithmetic = operator.overloadpacket in _ARITHMETIC and len(args) == 2 and not kwargs
     if is_plain_arithmetic and isinstance(args[1], int | float) and made[0].dtype == torch.float32:
         # torch would wrap the number and convert it at every call, which takes longer than a small sum.
