@@ -62,7 +62,7 @@ def main(picture: Path) -> None:
         row, column = divmod(place, COLUMNS)
         left, top = GAP + column * across, GAP + row * down
         frame = frame_of(scene)
-        background = frame.getpixel((0, 0))
+        background: Any = frame.getpixel((0, 0))
         sheet.paste(ImageOps.pad(frame, (WIDTH, HEIGHT), Image.Resampling.LANCZOS, background), (left, top))
         pen.rectangle((left, top, left + WIDTH - 1, top + HEIGHT - 1), outline="lightgray")
         pen.text((left + WIDTH / 2, top + HEIGHT + LABEL_HEIGHT / 2), scene.name, "black", font, "mm")

@@ -90,10 +90,11 @@ def make(
 ) -> "Simulator":
     """A simulator of `num_envs` replicas: by default a YAML file's number, or one.
 
-    `env` is anything that `resolve` takes, and `settings` change its settings. `device` is auto, cpu or
-    cuda[:N]. `autoreset` is same_step, next_step or disabled. `stack` joins that many of the latest
-    observations. `debug` builds the kernel for a debugger, with every check. `interpret` runs rules that are
-    written in Python in CPython, with no compiler, so that `breakpoint()` works.
+    `env` is a built-in name, a YAML file, `module[:Class]`, `file.py[:Class]`, a class or an instance, and
+    `settings` change its settings. `device` is auto, cpu or cuda[:N]. `autoreset` is same_step, next_step or
+    disabled. `stack` joins that many of the latest observations. `debug` builds the kernel for a debugger,
+    with every check. `interpret` runs rules that are written in Python in CPython, with no compiler, so that
+    `breakpoint()` works.
 
     Raises ValueError for a bad argument or setting, CompileError for bad rules, DeviceError for a device
     that cannot be used, and OutOfMemoryError for a batch that cannot fit.
