@@ -41,6 +41,11 @@ def quick_tanh(x: Tensor) -> Tensor:
     return _TanhOfMembers.apply(x) if may_be_in_vmap else _tanh_values(x)
 
 
+def quick_tanh_(x: Tensor) -> Tensor:
+    """The same in place, on a CPU and without a gradient."""
+    return torch.add(_MINUS_ONE, x.add_(x).sigmoid_(), alpha=2, out=x)
+
+
 def _tanh_values(x: Tensor) -> Tensor:
     if torch.compiler.is_compiling() and x.dtype == torch.bfloat16:
         # Lambert's continued fraction needs no exponential, and is right to 1e-4: finer than bfloat16.

@@ -12,13 +12,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_MINUS_ONE = torch.tensor(-1.0, device="cpu")
+from warpenv.train.layers import quick_tanh_
+
 _tanh_backward, _sigmoid_backward = torch.ops.aten.tanh_backward, torch.ops.aten.sigmoid_backward
-
-
-def quick_tanh_(x: Tensor) -> Tensor:
-    """`layers.quick_tanh`, in place."""
-    return torch.add(_MINUS_ONE, x.add_(x).sigmoid_(), alpha=2, out=x)
 
 
 class PackedGRU(torch.autograd.Function):

@@ -109,15 +109,24 @@ class RolloutAlgorithm(Algorithm):
         return self.seeds.one_by_one(self.seeds.each(sample)(*arguments))
 
     def batch_of(self, sequences: Tensor) -> Batch:
-        """Where it pays, the sequences without the rows of the dead and of the agents that do not learn."""
+        """Where it pays, the sequences without the rows of the dead and of the agents that do not learn.
+
+        Of the dead that earn, the rows stay whose value is trained or bootstrapped from. Any other cancels.
+        """
         if not self.packs:
             return sequences
-        starts, counted = self.experience.starts(), self.experience.earning & self.experience.learning
-        return pack(sequences, starts.view(-1)[sequences], counted.view(-1)[sequences])
+        experience = self.experience
+        is_valued = experience.earning & (self.critic_sample | ~self.before_last)
+        counted = (experience.alive | is_valued) & experience.learning
+        return pack(sequences, experience.starts().view(-1)[sequences], counted.view(-1)[sequences])
 
     def values(self, rows: Tensor, truncated_rows: Tensor) -> tuple[Tensor, Tensor]:
         """The values at `rows` and at the last time, and those of the final states at `truncated_rows`."""
-        values, memories = self.values_of_sequences() if self.sequences else (self.values_of_rows(rows), None)
+        if self.sequences:
+            needs_memories = truncated_rows.numel() > 0 or self.experience.critic_memory is not None
+            values, memories = self.values_of_sequences(needs_memories)
+        else:
+            values, memories = self.values_of_rows(rows), None
         final_values = torch.zeros_like(values)
         if truncated_rows.numel():
             for chunk in map(Tensor.contiguous, truncated_rows.split(self.last_rows.shape[-1], -1)):
@@ -136,19 +145,20 @@ class RolloutAlgorithm(Algorithm):
             values.view(-1).scatter_(0, chunk.flatten(), self.compiled_value(chunk)[0].flatten())
         return values
 
-    def values_of_sequences(self) -> tuple[Tensor, Tensor]:
+    def values_of_sequences(self, with_memories: bool = True) -> tuple[Tensor, Tensor | None]:
         """V(s) where it counts, and the critic's memory after each row: (steps + 1, sequences, size)."""
         assert self.sequences is not None
         experience, policy = self.experience, self.policy
         values = torch.zeros_like(experience.reward)
         size = policy.critic_memory_size or policy.memory_size
-        memories = values.new_zeros(len(values), self.last_rows.numel(), size)
+        memories = values.new_zeros(len(values), self.last_rows.numel(), size) if with_memories else None
         for chunk in map(self.batch_of, self.batches(self.sequences.in_order)):
             value, memory = self.compiled_value(chunk)
             assert memory is not None
             values.view(-1).scatter_(0, chunk.flatten(), value.flatten())
-            memories.view(-1, size).index_copy_(0, chunk.flatten(), memory.float().reshape(-1, size))
-        if experience.critic_memory is not None:  # for the next rollout
+            if memories is not None:
+                memories.view(-1, size).index_copy_(0, chunk.flatten(), memory.float().reshape(-1, size))
+        if experience.critic_memory is not None and memories is not None:  # for the next rollout
             experience.critic_memory.copy_(experience.memory_before(self.last_rows.flatten(), memories))
         return values, memories
 
