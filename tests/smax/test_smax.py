@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from pettingzoo.test import api_test, parallel_api_test
 
 import warpenv
 from tests.grids.comparing import picture, put, state
+from warpenv.adapters.pettingzoo import AECEnv, ParallelEnv
 from warpenv.envs.smax.maps import MAPS
 from warpenv.envs.smax.physics import SUBSTEP_SECONDS, SUBSTEPS
 from warpenv.envs.smax.units import (
@@ -265,6 +267,14 @@ def test_compiled_rules_play_as_cpython_does(device, settings):
             assert torch.allclose(ours.reward[group].cpu(), theirs.reward[group], atol=1e-6)
             assert torch.allclose(ours.obs[group].cpu(), theirs.obs[group], atol=1e-4)
         assert torch.allclose(ours.global_state.cpu(), theirs.global_state, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # its advice, such as to give all agents one space
+@pytest.mark.parametrize("interpret", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_two_sides_play_through_pettingzoo(device, interpret):
+    options = {"interpret": True, "map": "3m"} if interpret else {"device": device, "map": "3s_vs_5z"}
+    api_test(AECEnv("smax", two_sided=True, **options), num_cycles=10 if interpret else 300)
+    parallel_api_test(ParallelEnv("smax", two_sided=True, **options), num_cycles=10 if interpret else 300)
 
 
 def test_the_picture_shows_armies_and_corpses():
