@@ -75,8 +75,8 @@ def seeded(env, seed):
         ("paint", {}),
         ("mpe_tag", {}),
         (Sides, {}),
-        (ArrayArena, {"joins_at": 2}),
-        (ArrayArena, {"returns_at": 4, "keep_dead": True}),
+        pytest.param(ArrayArena, {"joins_at": 2}, marks=pytest.mark.slow),
+        pytest.param(ArrayArena, {"returns_at": 4, "keep_dead": True}, marks=pytest.mark.slow),
     ],
 )
 def test_pettingzoo_accepts_it(device, env, options):

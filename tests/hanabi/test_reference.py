@@ -1,6 +1,8 @@
 """Whole games beside JaxMARL 0.2.0 and the Hanabi Learning Environment 0.0.4, from the same decks."""
 
 from collections import Counter
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import warpenv
 from tests.grids.comparing import put, state
 from tests.hanabi.playing import deal, make_moves, peeking_moves, random_moves
+from warpenv.registry import resolve
 
 pytestmark = pytest.mark.reference
 
@@ -53,9 +56,11 @@ def rules_that_fired(before, after, reward, ended, tables):
     }
 
 
-def jaxmarl_of(env):
+@cache
+def jaxmarl_of(**settings):
     """JaxMARL's start and step for a batch. Each gives the state, and the outputs with an axis of players."""
     jax, jaxmarl = pytest.importorskip("jax"), pytest.importorskip("jaxmarl")
+    env = resolve("hanabi", **settings)
     sizes = env.model_dump(include={"num_colors", "hand_size", "max_info_tokens", "max_life_tokens"})
     copies = env.num_cards_of_rank
     game = jaxmarl.make(
@@ -110,13 +115,24 @@ def play_beside_jaxmarl(reference, sim, decks, choose):
 def test_random_and_scripted_games_equal_jaxmarls(device, settings):
     sim = warpenv.make("hanabi", GAMES, device, autoreset="next_step", **settings)
     rng, fired = np.random.default_rng(0), Counter()
-    reference = jaxmarl_of(sim.env)
+    reference = jaxmarl_of(**settings)
     for player in (random_moves, peeking_moves, peeking_moves):
         decks = rng.permuted(np.tile(sim.env.tables.deck, (GAMES, 1)), axis=1)
-        decks[:2] = sorted(decks[0], key=lambda card: card // sim.env.tables.num_ranks)  # colour by colour
-        decks[2] = sim.env.tables.deck[np.argsort(sim.env.tables.copy_number, kind="stable")]  # all fit
+        decks[0] = sim.env.tables.deck[np.argsort(sim.env.tables.copy_number, kind="stable")]  # all fit
         fired += play_beside_jaxmarl(reference, sim, decks, lambda step, play=player: play(sim, step, rng))[0]
     assert set(fired) == EVERY_RULE
+
+
+def test_trained_games_equal_jaxmarls(device):
+    lines = Path(__file__).with_name("trained_games.txt").read_text().splitlines()[1:]
+    decks, moves, scores = zip(*(lines[i % len(lines)].split() for i in range(GAMES)), strict=True)
+
+    def numbers(words, length):
+        return np.array([list(word.ljust(length, "a").encode()) for word in words]) - ord("a")
+
+    sim, turns = warpenv.make("hanabi", GAMES, device, autoreset="next_step"), iter(numbers(moves, 90).T)
+    _, theirs = play_beside_jaxmarl(jaxmarl_of(num_players=2), sim, numbers(decks, 50), lambda _: next(turns))
+    assert theirs.tolist() == list(map(int, scores)) and theirs.mean() > 15
 
 
 @pytest.mark.parametrize("settings", [*SIZES, SMALL], ids=str)

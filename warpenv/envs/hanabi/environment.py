@@ -1,7 +1,7 @@
 """Hanabi (Bard et al., 2020), as JaxMARL 0.2.0 plays it.
 
-A card is the number colour × ranks + rank, both from 0. A set of cards is an int with a bit for each.
-A hint is a colour, or the number of colours + a rank.
+A card is the number colour × ranks + rank, both from 0. A hint is a colour, or the number of
+colours + a rank. A set of cards, or of hints, is an int with a bit for each.
 """
 
 from collections.abc import Mapping
@@ -54,24 +54,20 @@ class Hanabi(Environment):
         tables = self.tables
         sees = observation(tables, self.card_knowledge, self.max_info_tokens, self.max_life_tokens)
         moves = Discrete(len(tables.move_kind))
+        players = Group(self.num_players, sees, moves, masked=True, bounds=(0, 1), shaped=self.shaped)
+        each_slot = State(int, "players", tables.hand_size)
         return Spec(
-            groups={
-                "players": Group(
-                    self.num_players, sees, moves, masked=True, bounds=(0, 1), shaped=self.shaped
-                )
-            },
+            groups={"players": players},
             fields={
                 "deck": State(np.int8, len(tables.deck)),  # in the order of the draws
-                # For each slot of each hand: its card, the cards that it may be, and the set of its hints.
-                **{name: State(int, "players", tables.hand_size) for name in ("hands", "possible", "told")},
+                "hands": each_slot,
+                "possible": each_slot,  # the set of cards that hints have not ruled out
+                "told": each_slot,  # the set of hints that have touched the card
                 "fireworks": State(int, self.num_colors),  # heights
                 "discarded": State(int, len(tables.copies)),  # copies of each card
-                **{
-                    name: State(int)
-                    for name in ("mover", "drawn", "turns_left", "info_tokens", "life_tokens")
-                },
-                **{name: State(int) for name in ("last_move", "last_card")},
-                **{name: State(bool) for name in ("last_scored", "last_gave_token")},
+                **dict.fromkeys(("mover", "drawn", "turns_left", "info_tokens", "life_tokens"), State(int)),
+                **dict.fromkeys(("last_move", "last_card"), State(int)),
+                **dict.fromkeys(("last_scored", "last_gave_token"), State(bool)),
             },
             metrics=["fireworks", "misplays"],
             world_reward="mean",
@@ -177,9 +173,8 @@ class Hanabi(Environment):
         copies_left = tables.copies - self.discarded - (tables.rank < self.fireworks[tables.colour])
         for player in self.players:
             for place in range(self.hands.size):
-                self._show_knowledge(
-                    player.obs.knowledge[place], self._slot_at(player.index, place), copies_left
-                )
+                slot = self._slot_at(player.index, place)
+                self._show_knowledge(player.obs.knowledge[place], slot, copies_left)
         if tables.move_kind[self.last_move] != PASS:
             for player in self.players:
                 self._show_last_move(player.obs.last_move, player.index)
