@@ -11,3 +11,4 @@ train:
   gamma: 0.9
   gae_lambda: 0.95
   learning_rate: [1e-2, 0]
+  entropy_weight: [0.02, 0.01, 0]

@@ -12,6 +12,8 @@ from tests.mpe.test_mpe import assert_same_step, by_agent
 from tests.mpe.test_mpe import put as put_bodies
 from warpenv.envs import BUILT_IN
 from warpenv.envs.mpe.talking import LEFT, STAY, UP
+from warpenv.files import CONFIGS
+from warpenv.train import Trainer, load_policy
 
 SCENARIOS = {"mpe_speaker_listener": "simple_speaker_listener_v4", "mpe_reference": "simple_reference_v3"}
 CASES = [
@@ -55,6 +57,26 @@ def test_each_agent_is_paid_for_where_the_other_is():
 def test_an_agent_is_drawn_in_the_colour_of_its_goal(name, goal):
     pixels = picture(position(name, goal))  # 280 pixels to a unit, from the middle of 700
     assert (pixels[350, 490] == pixels[630, 490]).all() and (pixels[350, 490] != pixels[210, 490]).any()
+
+
+@pytest.mark.slow
+def test_the_shipped_run_file_learns_words_that_matter(device):
+    sim = warpenv.make("mpe_speaker_listener", 256, device)
+    trainer = Trainer(sim, CONFIGS / "mpe_speaker_listener.yaml", seed=1)
+    for _ in trainer:
+        pass
+    policies = {group: load_policy(sim, group, trainer.checkpoint()) for group in sim.groups}
+
+    def mean_return(is_misheard):
+        step = sim.reset(seed=0)
+        for _ in range(25):
+            actions = {group: policy.play(step) for group, policy in policies.items()}
+            actions["speaker"] = actions["speaker"].roll(int(is_misheard), 0)  # another replica's word
+            step = sim.step(actions)
+        return step.episode["return"]["listener"].mean()
+
+    # A listener that ignores the words, and goes between the landmarks, gets about −15.
+    assert mean_return(is_misheard=False) > -13 and mean_return(is_misheard=True) < -16
 
 
 def reference(name, **settings):

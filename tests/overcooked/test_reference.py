@@ -1,6 +1,8 @@
 """Both versions of Overcooked, step for step against JaxMARL 0.2.0."""
 
+import json
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -202,6 +204,16 @@ def test_every_rule_of_the_second_version_fires_and_agrees():
         "overcooked_v2", {"layout": "cramped_room_v2", "random_reset": True, "episode_length": 80}, 40, fired
     )
     assert [rule for rule in SHARED_RULES + V2_RULES if fired[rule] < 3] == [], fired
+
+
+@pytest.mark.parametrize("name", ["overcooked", "overcooked_v2"])
+def test_trained_play_agrees(name):
+    """The file has what the shipped run file's policy played from seed 0: a digit a step, for each chef."""
+    record = json.loads(Path(__file__).with_name("trained_play.json").read_text())[name]
+    actions = np.array([[list(map(int, chef)) for chef in replica] for replica in record["actions"]])
+    steps = iter(np.moveaxis(actions, -1, 0).copy())
+    returns = play(name, record["settings"], len(actions), Counter(), lambda *_: next(steps))
+    assert returns[:, 0].tolist() == record["returns"] and returns.min() >= 200
 
 
 @pytest.mark.parametrize("layout", Overcooked.layouts)
