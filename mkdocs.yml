@@ -78,11 +78,15 @@ nav:
   - Environments:
       - envs/covid.md
       - envs/economy.md
+      - envs/overcooked.md
+      - envs/overcooked_v2.md
       - envs/hanabi.md
       - envs/foraging.md
       - envs/warehouse.md
       - envs/mpe_spread.md
       - envs/mpe_tag.md
+      - envs/mpe_speaker_listener.md
+      - envs/mpe_reference.md
       - envs/tag_continuous.md
       - envs/tag_gridworld.md
       - envs/paint.md
