@@ -80,6 +80,7 @@ nav:
       - envs/economy.md
       - envs/overcooked.md
       - envs/overcooked_v2.md
+      - envs/smax.md
       - envs/hanabi.md
       - envs/foraging.md
       - envs/warehouse.md
