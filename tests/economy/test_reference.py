@@ -1,5 +1,7 @@
 """Gather-Trade-Build, step for step against ai-economist 1.7.1."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,7 @@ from warpenv.envs.economy.taxes import US_FEDERAL_CUTOFFS
 from warpenv.envs.economy.workers import BUILD, FIRST_ORDER
 from warpenv.evaluation import seeded_draws
 from warpenv.policies import random_policy
+from warpenv.recording import Recording
 
 pytestmark = pytest.mark.reference
 
@@ -82,9 +85,22 @@ def test_the_benchmark_under_random_play():
     assert {"builds", "bid expires", "annealing limits the planner"} <= fired.keys()
 
 
-@pytest.mark.parametrize("tax_model", ["free-market", "us-federal"])
-def test_the_benchmark_under_scripted_play(tax_model):
-    assert play(twin_of(tax_model=tax_model), scripted_policy)["builds"] > 50
+@pytest.mark.parametrize("tax_model", ["free-market", "planner"])
+def test_the_benchmark_under_trained_play(tax_model):
+    """Each file has the actions of an episode after one of the two trainings in docs/envs/economy.md.
+
+    `warpenv eval RUN --num-envs 1 --record action` writes such a file, with the draws of seed 0.
+    """
+    recording = Recording.load(Path(__file__).with_name("trained") / f"{tax_model}.npz")
+    twin = twin_of(tax_model=tax_model, tax_annealing_schedule=None)
+    twin.reset(seed=0)
+    for t in range(1, 1001):
+        step = twin.step({name: torch.tensor(recording[f"action.{name}"][t]) for name in twin.sim.groups})
+    assert step.terminated and step.episode["houses"] > 10 and step.episode["trades"] > 10
+
+
+def test_the_benchmark_under_scripted_play():
+    assert play(twin_of(tax_model="us-federal"), scripted_policy)["builds"] > 50
 
 
 def test_every_rule_fires_in_a_crowd():
