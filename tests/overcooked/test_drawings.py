@@ -43,9 +43,13 @@ def test_a_run_file_holds_a_drawing(tmp_path):
 
 
 def test_a_bad_name_lists_the_good_ones():
-    with pytest.raises(ValueError, match=r"'two_rooms' is no layout.*cramped_room, .*, counter_circuit"):
+    with pytest.raises(
+        ValueError, match=r"'two_rooms': there is no such layout.*cramped_room, .*, counter_circuit"
+    ):
         Overcooked(layout="two_rooms")
-    with pytest.raises(ValueError, match=r"'cramped' is no layout.*cramped_room, .*, demo_cook_wide"):
+    with pytest.raises(
+        ValueError, match=r"'cramped': there is no such layout.*cramped_room, .*, demo_cook_wide"
+    ):
         OvercookedV2(layout="cramped")
 
 
@@ -76,7 +80,7 @@ def test_a_bad_drawing_shows_the_cell(drawing, place, shown):
         (Overcooked, {"layout": CLEAN.replace("O", "W")}, "no pile"),
         (Overcooked, {"layout": CLEAN.replace(" ", "A")}, r"two chefs \(A\), not 3"),
         (Overcooked, {"layout": "WWWWW\n" * 65}, "at most 64 rows"),
-        (Overcooked, {"layout": "W" * 10**6}, "no layout"),
+        (Overcooked, {"layout": "W" * 10**6}, "no such layout"),
         (Overcooked, {"layout": "W\n" * 10**6}, "at most 65,536 characters"),
         (OvercookedV2, {"layout": f"{'P' * 19}\nO{'A' * 17}X\n{'B' * 19}"}, "17 chefs"),
         (OvercookedV2, {"layout": "W1PWW\nOA AX\nWBWWW"}, "nothing shows the recipe"),

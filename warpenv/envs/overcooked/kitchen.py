@@ -60,7 +60,7 @@ class Kitchen(Environment):
             return layout
         if not os.path.isfile(os.path.expanduser(layout)):  # noqa: PTH111, PTH113  # these never raise
             raise ValueError(
-                f"{str(layout)[:200]!r} is no layout, no file and no drawing of several lines; "
+                "there is no such layout or file, and a drawing would have several lines; "
                 f"the layouts are {', '.join(cls.layouts)}"
             )
         return Path(layout)
