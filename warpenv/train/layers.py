@@ -37,8 +37,12 @@ def quick_tanh(x: Tensor) -> Tensor:
         return x.tanh()
     if x.requires_grad:
         return _QuickTanh.apply(x)
-    may_be_in_vmap = torch.is_grad_enabled() and not torch.compiler.is_compiling()
-    return _TanhOfMembers.apply(x) if may_be_in_vmap else _tanh_values(x)
+    return _TanhOfMembers.apply(x) if _may_learn_in_vmap(x) else _tanh_values(x)
+
+
+def _may_learn_in_vmap(tensor: Tensor) -> bool:
+    """`torch.vmap` hides whether a tensor needs a gradient. The compiler has its own ways to a quick one."""
+    return not tensor.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling()
 
 
 def quick_tanh_(x: Tensor) -> Tensor:
@@ -71,10 +75,7 @@ class _QuickTanh(torch.autograd.Function):
 
 
 class _TanhOfMembers(torch.autograd.Function):
-    """`torch.vmap` hides whether a tensor needs a gradient, so this asks again outside it.
-
-    The gradient then takes one pass and not three, which saves a batch of seeds a tenth of its update.
-    """
+    """Calls `quick_tanh` outside `torch.vmap`, so that its gradient takes one pass and not three."""
 
     @staticmethod
     def forward(x: Tensor) -> Tensor:
@@ -87,6 +88,25 @@ class _TanhOfMembers(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int], x: Tensor) -> tuple[Tensor, int]:
         return quick_tanh(x), in_dims[0]
+
+
+class _FewOutputsOfMembers(torch.autograd.Function):
+    """x Wᵀ under `torch.vmap`, whose own gradient has layouts that a CPU takes four times as long over."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, weight: Tensor) -> Tensor:
+        return (weight @ x.T).T
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        x, weight = ctx.saved_tensors
+        return gradient @ weight, gradient.T @ x
 
 
 def kaiming_(layer: nn.Linear | nn.Conv2d, init: str) -> None:
@@ -128,8 +148,11 @@ class Dense(nn.Module):
         return self.weight if self.inputs <= self.outputs else self.weight.mT
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and 1 < self.outputs <= FEW_OUTPUTS and self.outputs < self.inputs:
-            return torch.addmm(self.bias[:, None], self.weight, x.T).T
+        if x.is_cpu and self.outputs <= FEW_OUTPUTS and self.outputs < self.inputs:
+            if _may_learn_in_vmap(self.weight) and not torch.is_autocast_enabled("cpu"):
+                return _FewOutputsOfMembers.apply(x, self.weight) + self.bias
+            if self.outputs > 1:
+                return torch.addmm(self.bias[:, None], self.weight, x.T).T
         more_inputs = -self.inputs % TENSOR_CORE_TILE
         more_outputs = -self.outputs % TENSOR_CORE_TILE
         if not self.padded or not (more_inputs or more_outputs):
