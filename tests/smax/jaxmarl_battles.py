@@ -18,10 +18,13 @@ class Battles:
         self.env = (SMAX if two_sided else HeuristicEnemySMAX)(scenario=map_name_to_scenario(map), **settings)
         agents, allies = self.env.agents, self.env.num_allies
         self.names = {"allies": agents[:allies]} | ({"enemies": agents[allies:]} if two_sided else {})
-        self._key = jax.random.key(0)
+        self.seed(0)
         self._starts = jax.jit(jax.vmap(lambda key: self.env.reset(key)[1]))
         self._step = jax.jit(jax.vmap(self._step_one))
         self._observe = jax.jit(jax.vmap(self._observe_one))
+
+    def seed(self, seed):
+        self._key = jax.random.key(seed)
 
     def starts(self):
         return _writable(self._starts(self._keys()))

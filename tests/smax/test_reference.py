@@ -3,6 +3,7 @@
 With JaxMARL 0.1.0 installed in place of 0.2.0, the same tests check `older_rules`.
 """
 
+import functools
 from collections import Counter
 from dataclasses import replace
 
@@ -18,6 +19,8 @@ from warpenv.envs.smax import units as kinds
 from warpenv.envs.smax.environment import Smax
 from warpenv.envs.smax.maps import MAPS
 from warpenv.envs.smax.units import ATTACK, EAST, STOP, WEST
+from warpenv.train import Trainer
+from warpenv.train.runs.plan import plan
 
 pytestmark = pytest.mark.reference
 BATTLES = 96
@@ -77,6 +80,9 @@ def roughen(battles, starts, rng):
     centre = rng.uniform(1, 31, (count, 1, 2))
     units.unit_positions[rough] = centre + rng.uniform(-1, 1, (count, size, 2)) * size**0.5
     units.unit_health[rough] = rng.integers(1, 14, (count, size))
+    duels = slice(3, None, 24)  # one unit is left on each side, and one shot kills it
+    units.unit_health[duels] = units.unit_alive[duels] = np.isin(np.arange(size), [0, size - 1])
+    units.unit_positions[duels, -1] = units.unit_positions[duels, 0] + (1.5, 0.25)
     battles.fields(starts)["t"][rough] = rng.integers(94, 101, count)
     if not battles.two_sided:
         starts.enemy_policy_state.default_target[rough] = rng.uniform(
@@ -124,9 +130,11 @@ class Comparison:
         self.sim = warpenv.make(
             Rigged, BATTLES, device, autoreset="disabled", older_rules=reference.HAS_OLDER_RULES, **settings
         )
-        self.rng, self.events = np.random.default_rng(0), Counter()
 
     def play(self, player, steps, rough=True):
+        self.rng, self.events = np.random.default_rng(0), Counter()
+        self.battles.seed(0)
+
         def starts():
             return roughen(self.battles, self.battles.starts(), self.rng) if rough else self.battles.starts()
 
@@ -218,6 +226,8 @@ class Comparison:
         self.events.update({name: int(happened[agreed].sum()) for name, happened in events.items()})
 
 
+comparison = functools.cache(Comparison)  # compiling takes longer than playing
+
 CASES = [
     {"map": "2s3z"},
     {"map": "5m_vs_6m", "see_enemy_actions": False, "walls_cause_death": False, "won_battle_bonus": 3.0},
@@ -229,8 +239,22 @@ CASES = [
 
 @pytest.mark.parametrize("settings", CASES, ids=lambda settings: settings["map"])
 def test_random_and_scripted_play(reference, device, settings):
-    events = Comparison(reference, device, **settings).play(mixed_play, 110)
+    events = comparison(reference, device, **settings).play(mixed_play, 110)
     assert min(count for name, count in events.items() if name != "excused") > 0, events
+
+
+def test_trained_play(reference, device):
+    settings = plan("smax", {"total_steps": 350_000}).config
+    trainer = Trainer(warpenv.make("smax", 64, device, older_rules=reference.HAS_OLDER_RULES), settings)
+    for _ in trainer:
+        pass
+
+    def trained_play(sim, step, rng):
+        return {"allies": trainer.policies["allies"].play(step).cpu().numpy()}
+
+    torch.manual_seed(0)
+    events = comparison(reference, device, map="2s3z").play(trained_play, 130, rough=False)
+    assert events["won"] >= 10 and events["the dead earn"] > 0, events
 
 
 def test_the_maps_and_the_kinds_of_unit(reference):
