@@ -1,5 +1,6 @@
 """SMAX (Rutherford et al., 2024), as JaxMARL 0.2.0 plays it."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar
@@ -16,6 +17,8 @@ from warpenv.envs.smax.render import draw_battle
 from warpenv.envs.smax.script import scripted_action
 from warpenv.envs.smax.units import ATTACK, FULL_HEALTH, NUM_KINDS, RADIUS, SIDE, STOP, Units
 from warpenv.schema import Discrete
+
+WARP = 32  # GPU threads
 
 
 class Smax(Environment):
@@ -64,6 +67,7 @@ class Smax(Environment):
             metrics=["won", "lost"],
             global_state=world_state_schema(units),
             world_reward="mean",
+            team_size=WARP * math.ceil(units / WARP),  # most of a step has one item for each unit
         )
 
     @property
@@ -75,7 +79,7 @@ class Smax(Environment):
     def reset(self) -> None:
         allies = self.armies.num_allies
         if self.armies.kinds is not None:
-            self.kind = self.armies.kinds
+            self.kind = np.array(self.armies.kinds)
             x, y = formations.facing(self.random, self.armies)
         else:
             self.kind = np.tile(self.random.integer(NUM_KINDS, size=allies), 2)

@@ -9,6 +9,7 @@ from warpenv.envs.smax.units import ATTACK, NUM_KINDS, SIDE, STOP, Units, headin
 from warpenv.schema import And, Array, Continuous
 
 OTHER_VALUES, OWN_VALUES = 7, 4  # each is followed by a one-hot of the unit's kind
+ONE_HOTS = np.eye(NUM_KINDS)
 
 
 def observation_schema(num_units: int) -> And:
@@ -51,13 +52,13 @@ def show_army(army: Any, units: Units, is_enemy: bool, see_enemy_actions: bool, 
             if see_enemy_actions or not is_foe:
                 seen[3:6] = east[other], north[other], attack[other]
             seen[6] = cooldown[other]
-            seen[OTHER_VALUES + units.kind[other]] = 1
+            seen[OTHER_VALUES:] = ONE_HOTS[units.kind[other]]
 
     for agent in army:
         me = first + agent.index
         if health[me] > 0:
             agent.obs.own[:OWN_VALUES] = health[me], units.x[me] / SIDE, units.y[me] / SIDE, cooldown[me]
-            agent.obs.own[OWN_VALUES + units.kind[me]] = 1
+            agent.obs.own[OWN_VALUES:] = ONE_HOTS[units.kind[me]]
 
 
 def show_world(state: Any, units: Units) -> None:
@@ -67,6 +68,6 @@ def show_world(state: Any, units: Units) -> None:
         if units.health[unit] > 0:
             health = units.health[unit] / kinds.FULL_HEALTH[kind]
             shown[:OWN_VALUES] = health, units.x[unit], units.y[unit], units.cooldown[unit]
-            shown[OWN_VALUES + kind] = 1
-    state.army[units.num_allies :] = 1
+            shown[OWN_VALUES:] = ONE_HOTS[kind]
+    state.army = np.where(np.arange(len(units.kind)) < units.num_allies, 0.0, 1.0)
     state.kind = units.kind

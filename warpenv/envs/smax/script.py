@@ -22,7 +22,7 @@ def scripted_action(units: Units, me: int, goal_x: float, goal_y: float, draw: f
     if last_action >= ATTACK and distance[last_action - ATTACK] < reach:
         return last_action
     if distance.min() < reach:
-        return ATTACK + distance.argmin()
+        return ATTACK + int(distance.argmin())
 
     seen_so_far = np.cumsum(distance < SIGHT[units.kind[me]])
     if seen_so_far[-1] > 0:
@@ -33,4 +33,4 @@ def scripted_action(units: Units, me: int, goal_x: float, goal_y: float, draw: f
 
 def _move_towards(dx: float, dy: float) -> int:
     """The move that gains most along (dx, dy), or the first of those that do."""
-    return np.array([dy, dx, -dy, -dx]).argmax()  # north, east, south, west
+    return int(np.array([dy, dx, -dy, -dx]).argmax())  # north, east, south, west
