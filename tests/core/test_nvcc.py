@@ -12,9 +12,13 @@ from warpenv.runtime.backends import compilers
 from warpenv.runtime.codegen import source
 from warpenv.runtime.plan.layout import Layout
 
+QUICK = "covid", "cartpole", "tag_continuous", "overcooked"  # narrow and wide, in C++ and in Python
+
 
 @pytest.mark.parametrize("arch", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90"])
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in BUILT_IN]
+)
 def test_compiles_without_spills(name, arch):
     try:
         compilers.nvcc()

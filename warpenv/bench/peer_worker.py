@@ -140,7 +140,7 @@ def jaxmarl_drivers(job: Job) -> Iterator[PeerDriver]:
         settings = {"layout": jaxmarl.environments.overcooked_layouts[settings["layout"]]}
     elif job.task == "hanabi":
         settings = {"num_agents": settings["num_players"]}
-    env = jaxmarl.make(job.task, **settings)
+    env: Any = jaxmarl.make(job.task, **settings)
     resets = job.task in TIMED_WITH_RESETS
     advance = env.step if resets else env.step_env
     if job.task in ("HeuristicEnemySMAX", "hanabi"):

@@ -81,9 +81,9 @@ class Market(Workers):
         bids = np.where((side == BID) & (price >= lowest_ask), price * ages + age, UNRANKED)
         asks = np.where(side == ASK, (self.max_bid_ask - price) * ages + age, UNRANKED)
         while bids.max() > UNRANKED:
-            buyer, bid = divmod(bids.argmax(), self.max_num_orders)
+            buyer, bid = divmod(int(bids.argmax()), self.max_num_orders)
             on_offer = np.where(np.arange(self.num_workers)[:, None] == buyer, UNRANKED, asks)
-            seller, ask = divmod(on_offer.argmax(), self.max_num_orders)
+            seller, ask = divmod(int(on_offer.argmax()), self.max_num_orders)
             if on_offer[seller, ask] > UNRANKED and price[buyer, bid] >= price[seller, ask]:
                 bids[buyer, bid] = asks[seller, ask] = UNRANKED
                 self._settle(resource, buyer, bid, seller, ask)

@@ -52,9 +52,9 @@ def _draw_map(canvas: Canvas, data: Mapping[str, np.ndarray], margin: int, colou
             canvas.disc(centre(row, column), 0.25 * side, colour)
     for row, column in np.argwhere(owners):
         canvas.square(centre(row, column), 0.6 * side, colours[owners[row, column] - FIRST_WORKER])
-    for row, column, colour in zip(data["row"], data["column"], colours, strict=True):
+    for row, column, own_colour in zip(data["row"], data["column"], colours, strict=True):
         canvas.disc(centre(row, column), 0.52 * side, INK)
-        canvas.disc(centre(row, column), 0.4 * side, colour)
+        canvas.disc(centre(row, column), 0.4 * side, own_colour)
 
 
 def _draw_accounts(

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Annotated, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from warpenv import Constant, Parameter, State
@@ -83,7 +84,7 @@ class Taxes(Workers):
 
     def _tax_fields(self) -> dict:
         brackets = len(self.bracket_cutoffs)
-        constants = {
+        constants: dict[str, ArrayLike] = {
             "cutoffs": self.bracket_cutoffs,
             "bracket_sizes": np.diff(self.bracket_cutoffs, append=np.finfo(float).max),
             "starting_rates": self.first_rates,
