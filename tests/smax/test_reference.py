@@ -82,6 +82,7 @@ def roughen(battles, starts, rng):
     units.unit_health[rough] = rng.integers(1, 14, (count, size))
     duels = slice(3, None, 24)  # one unit is left on each side, and one shot kills it
     units.unit_health[duels] = units.unit_alive[duels] = np.isin(np.arange(size), [0, size - 1])
+    units.unit_positions[duels] = units.unit_positions[duels].clip(0, 32)  # nobody dies beyond a wall
     units.unit_positions[duels, -1] = units.unit_positions[duels, 0] + (1.5, 0.25)
     battles.fields(starts)["t"][rough] = rng.integers(94, 101, count)
     if not battles.two_sided:

@@ -43,10 +43,10 @@ def show_army(army: Any, units: Units, is_enemy: bool, see_enemy_actions: bool, 
         rank = count - 2 - slot if is_enemy else slot  # among the other units
         other = rank + int(rank >= me)
         dx, dy = units.x[other] - units.x[me], units.y[other] - units.y[me]
-        distance = length(dx, dy) if health[me] > 0 and health[other] > 0 else np.inf
+        distance, both_live = length(dx, dy), min(health[me], health[other]) > 0
         if is_foe:
-            army[index].mask[ATTACK + slot - comrades] = distance < reach[me]
-        if distance < sight[me]:
+            army[index].mask[ATTACK + slot - comrades] = both_live & (distance < reach[me])
+        if both_live & (distance < sight[me]):
             seen = army[index].obs.others[slot]
             seen[:3] = health[other], dx / sight[me], dy / sight[me]
             if see_enemy_actions or not is_foe:

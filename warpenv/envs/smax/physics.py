@@ -35,14 +35,15 @@ def fight(units: Units, jitter: np.ndarray, walls_cause_death: bool, corpses_col
                 cooldown[unit] -= SUBSTEP_SECONDS
 
         for unit in range(count):
-            moves = corpses_collide or health[unit] > 0
-            moved_x[unit] = _on_field(x[unit] + east[unit] * stride[unit]) if moves else x[unit]
-            moved_y[unit] = _on_field(y[unit] + north[unit] * stride[unit]) if moves else y[unit]
-            at_wall = min(moved_x[unit], moved_y[unit]) <= 0 or max(moved_x[unit], moved_y[unit]) >= SIDE
+            pace = stride[unit] * (corpses_collide or health[unit] > 0)
+            to_x, to_y = _on_field(x[unit] + east[unit] * pace), _on_field(y[unit] + north[unit] * pace)
+            moved_x[unit], moved_y[unit] = to_x, to_y
+            at_wall = min(to_x, to_y) <= 0 or max(to_x, to_y) >= SIDE
             health[unit] = 0 if at_wall and walls_cause_death else max(health[unit] - damage[unit], 0)
+            radius[unit] = radius[unit] if corpses_collide or health[unit] > 0 else np.nan
             damage[unit] = 0
 
-        separate(moved_x, moved_y, radius if corpses_collide else np.where(health > 0, radius, -SIDE), x, y)
+        separate(moved_x, moved_y, radius, x, y)
     units.x[:], units.y[:], units.health[:], units.cooldown[:] = x, y, health, cooldown
 
 
@@ -53,14 +54,14 @@ def _on_field(coordinate: float) -> float:
 def separate(x: np.ndarray, y: np.ndarray, radius: np.ndarray, new_x: np.ndarray, new_y: np.ndarray) -> None:
     """Write where each unit is once it has given way, by half of the overlap, to all that it overlaps.
 
-    A radius of −SIDE overlaps nothing.
+    A radius of NaN overlaps nothing.
     """
     for unit in range(len(x)):
         push_x = push_y = 0.0
         for other in range(len(x)):
             dx, dy = x[unit] - x[other], y[unit] - y[other]
-            touching = max(radius[unit] + radius[other], 0)  # the distance at which they touch
-            if 0 < dx * dx + dy * dy < touching * touching:
+            touching = radius[unit] + radius[other]  # the distance at which they touch
+            if dx * dx + dy * dy < touching * touching and other != unit:
                 overlap = touching / (length(dx, dy) + SOFTENING) - 1  # as a share of the distance
                 push_x += dx * overlap
                 push_y += dy * overlap

@@ -35,8 +35,8 @@ class Units(NamedTuple):
 
 def heading(action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The direction in which each action moves, as x and y. Each is −1, 0 or 1."""
-    east = np.where(action == EAST, 1.0, 0.0) - np.where(action == WEST, 1.0, 0.0)
-    north = np.where(action == NORTH, 1.0, 0.0) - np.where(action == SOUTH, 1.0, 0.0)
+    east = (action == EAST).astype(float) - (action == WEST)
+    north = (action == NORTH).astype(float) - (action == SOUTH)
     return east, north
 
 
