@@ -135,6 +135,13 @@ def test_a_refusal_names_the_callers_own_way_out(write):
         compare("a", steps=2000)
 
 
+def test_a_single_run_never_hides_the_seeds_in_its_folder(write):
+    seeds(write, "a", [10, 30])
+    write("a", 0, 1)
+    assert "a holds both a single run and seeds: name the seeds as a/seed-*" in refusal("compare", "a")
+    assert compare(["a/seed-0", "a/seed-1"]).rows[0]["mean"] == 20
+
+
 def test_a_seed_that_ends_early_is_never_dropped_in_silence(write):
     seeds(write, "a", [10, 10])
     write("a/seed-2", 2, 10, points=4)

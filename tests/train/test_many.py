@@ -176,6 +176,33 @@ def test_a_seed_that_a_curriculum_has_changed_goes_on_in_its_own_simulator(tmp_p
     assert gravity == pytest.approx([9.8, 1]) and [each.steps for each in members] == [320, 320]
 
 
+def test_each_seed_follows_a_curriculum_as_it_would_alone(tmp_path, no_curves):
+    def curriculum(run, metrics):
+        run.sim.data["gravity"] = 50.0 * run.iteration * (1 + run.seed)
+        metrics["my/weights"] = sum(each.sum() for each in run.policies["agent"].parameters()).item()
+
+    options = {"num_envs": 8, "callbacks": [curriculum], **QUIET}
+    with pytest.raises(AttributeError, match="no `sim` for callbacks: pass workers=0"):
+        train_seeds("cartpole", BRIEF, seeds=2, out=tmp_path / "batch", **options)
+    train_seeds("cartpole", BRIEF, seeds=2, out=tmp_path / "batch", workers=0, resume=True, **options)
+
+    for member in train_seeds("cartpole", BRIEF, seeds=2, out=tmp_path / "many", workers=0, **options):
+        alone = tmp_path / f"alone-{member.seed}"
+        train("cartpole", BRIEF, seed=member.seed, out=alone, **options)
+        assert logged(member.out) == logged(alone)
+        for folder in member.out, tmp_path / "batch" / member.out.name:
+            assert Checkpoint.load(folder).tensors["simulator/0/gravity"].item() == 200 * (1 + member.seed)
+        with pytest.raises(AttributeError, match="is not training"):  # its memory is free
+            _ = member.sim
+
+
+def test_a_single_run_and_a_folder_of_seeds_are_not_taken_for_each_other(tmp_path, no_curves):
+    train("cartpole", BRIEF, out=tmp_path / "seed-4", num_envs=8, **QUIET)
+    with pytest.raises(ValueError, match="holds a single run"):
+        train_seeds("cartpole", BRIEF, seeds=2, out=tmp_path / "seed-4", **QUIET)
+    assert f"such as {tmp_path / 'seed-4'}" in refusal("export", tmp_path, "--out", tmp_path / "policy.pt2")
+
+
 def test_only_runs_whose_shapes_agree_share_a_batch():
     varied = {"learning_rate": [1, 0], "entropy_weight": 1, "clip": 1, "gamma": 1, "gae_lambda": 1}
     runs = [

@@ -129,7 +129,9 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Any]]:
     """The file at `path` or in that folder, and its contents. A fault in the block is told as the file's."""
     file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
     if not file.is_file():
-        raise ValueError(f"there is no checkpoint at {file}")
+        seed = min(Path(path).glob(f"seed-*/{FILE_NAME}"), default=None)
+        hint = f": that is a folder of seeds, so name one of them, such as {seed.parent}" if seed else ""
+        raise ValueError(f"there is no checkpoint at {file}{hint}")
     try:
         # safetensors opens its path twice, and a live run may replace the file in between.
         with file.open("rb") as pinned, safe_open(f"/dev/fd/{pinned.fileno()}", "pt") as stored:

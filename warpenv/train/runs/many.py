@@ -26,7 +26,7 @@ from warpenv.train.runs.batches.member import CallbackFailure, Member
 from warpenv.train.runs.batches.progress import ProgressOfMany
 from warpenv.train.runs.batches.together import Entry, Trial, train_together
 from warpenv.train.runs.callbacks import Callback, as_callback
-from warpenv.train.runs.checkpoint import FILE_NAME
+from warpenv.train.runs.checkpoint import FILE_NAME, is_run
 from warpenv.train.runs.config import TrainConfig
 from warpenv.train.runs.fingerprint import Fingerprint
 from warpenv.train.runs.folder import RunFolder
@@ -71,6 +71,8 @@ def train_seeds(
         raise ValueError("there must be one seed at least")
     options = Options(env, device, resume, overwrite, allow_changes, models or {}, players or {})
     _check(options, workers)
+    if is_run(os.fspath(out)) and not resume:
+        raise ValueError(f"{out} holds a single run: choose another folder for the seeds")
 
     def run_of(seed: int) -> Run:
         folder = Path(out, f"seed-{seeding.checked(seed)}")
@@ -129,7 +131,8 @@ def train_many(
 
     Returns a `Member` for each run, which `callbacks` also get in place of a trainer. A run that fails, for
     whatever reason, has its `error` set, and the others go on. `resume` continues the runs that have a
-    checkpoint, and starts the others. A number of `workers` turns batching off; with 0, all train here.
+    checkpoint, and starts the others. A number of `workers` turns batching off; with 0, all train here,
+    and callbacks can use a member's `sim` and `policies`.
 
     Raises ValueError if two runs have one folder. Ctrl-C or SIGTERM saves the runs that are training, and
     then raises KeyboardInterrupt.

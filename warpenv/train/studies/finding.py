@@ -29,10 +29,19 @@ def has_runs(name: str | os.PathLike[str]) -> bool:
 
 
 def runs_at(name: str | os.PathLike[str]) -> list[FoundRun]:
-    """The run that is named, or those in its folders `seed-S`, by seed. Raises ValueError for none."""
+    """The run that is named, or those in its folders `seed-S`, by seed.
+
+    Raises ValueError if there is neither, or both.
+    """
     if not has_runs(name):
         raise ValueError(f"{name} is neither a run nor a folder of seed-S runs")
-    paths = [Path(name)] if is_run(os.fspath(name)) else list(seed_folders(name).values())
+    seeds = list(seed_folders(name).values())
+    if is_run(os.fspath(name)) and any(is_run(str(seed)) for seed in seeds):
+        raise ValueError(
+            f"{name} holds both a single run and seeds: name the seeds as {Path(name, 'seed-*')}, "
+            "or move them to a folder of their own"
+        )
+    paths = [Path(name)] if is_run(os.fspath(name)) else seeds
     return [FoundRun(path, load_header(path)) for path in paths]
 
 

@@ -53,7 +53,7 @@ def train_apart(tasks: Sequence[Task], options: Options, workers: int | None) ->
         left = _Pool(tasks, options, min(workers, len(tasks))).train()
     for job, member in left:
         try:
-            train(**_arguments(job, options), callbacks=[_Relay(partial(_answer, member))])
+            train(**_arguments(job, options), callbacks=[_LocalRelay(member)])
         except Exception as error:
             member.end(error)
         member.end()
@@ -87,6 +87,18 @@ class _Relay(Callback):
 
     def on_checkpoint(self, trainer: Trainer, path: Path) -> None:
         trainer.stopped, _ = self.tell("on_checkpoint", Position.of(trainer), (path,))
+
+
+class _LocalRelay(_Relay):
+    """The relay of a run in the calling process, whose simulator and policies the callbacks can reach."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(partial(_answer, member))
+        self.member = member
+
+    def on_start(self, trainer: Trainer) -> None:
+        self.member.attach(trainer)
+        super().on_start(trainer)
 
 
 class _Pool:

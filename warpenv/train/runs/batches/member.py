@@ -1,13 +1,16 @@
 """One run among many, as callbacks see it and as it is returned."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from warpenv.sim.simulator import Simulator
+from warpenv.train.collect.actor import Policy
 from warpenv.train.runs.callbacks import Callback
 from warpenv.train.runs.config import TrainConfig
 from warpenv.train.runs.metrics import Metrics, make_plain
 from warpenv.train.runs.state import RunState
+from warpenv.train.runs.trainer import Trainer
 
 
 class Position(NamedTuple):
@@ -49,9 +52,30 @@ class Member:
         self.stopped, self._running = False, False
         self.error: Exception | None = None
         self._episode_means: Metrics = {}
+        self._trainer: Trainer | None = None
 
     def __repr__(self) -> str:
         return f"<Member {self.out} at step {self.steps:,}{f', failed: {self.error}' if self.error else ''}>"
+
+    @property
+    def sim(self) -> Simulator:
+        """The run's simulator, as for a curriculum. Raises AttributeError where `workers` is not 0."""
+        return self._own_trainer("sim").sim
+
+    @property
+    def policies(self) -> Mapping[str, Policy]:
+        """The run's policies by group. Raises AttributeError where `workers` is not 0."""
+        return self._own_trainer("policies").policies
+
+    def _own_trainer(self, wanted: str) -> Trainer:
+        if self._trainer is not None:
+            return self._trainer
+        if not self._running:
+            raise AttributeError(f"{self.out} is not training, so it has no `{wanted}`: load its checkpoint")
+        raise AttributeError(
+            f"a run in a batch or in a worker process has no `{wanted}` for callbacks: pass workers=0, which "
+            "trains the runs one after another in this process"
+        )
 
     def stop(self) -> None:
         """End this run alone after the present iteration, as a finished one ends."""
@@ -65,6 +89,10 @@ class Member:
         """Take the settings of the run that this stands for."""
         self.config, self.seed, self.num_envs = run.config, run.seed, run.num_envs
         self.iterations, self.steps_per_iteration = run.iterations, run.steps_per_iteration
+
+    def attach(self, trainer: Trainer) -> None:
+        """Let callbacks reach the trainer of a run that is alone in this process, until its `end`."""
+        self._trainer = trainer
 
     def tell(self, moment: str, position: Position, *arguments: Any) -> None:
         """Move to `position`, and call the method `moment` of every callback."""
@@ -80,6 +108,7 @@ class Member:
         if self._running:
             self._running = False
             self._call("on_end")
+        self._trainer = None  # or memory would grow with every run
 
     def _call(self, moment: str, *arguments: Any) -> None:
         try:
