@@ -42,6 +42,14 @@ def test_a_run_file_holds_a_drawing(tmp_path):
     assert resolve(file).plan.stations.tolist() == STATIONS
 
 
+def test_the_settings_keep_the_drawing_when_its_file_changes(tmp_path):
+    file = tmp_path / "kitchen.txt"
+    file.write_text(CLEAN)
+    stored = Overcooked(layout=file).model_dump(mode="json")
+    file.write_text(CLEAN[::-1])
+    assert Overcooked(**stored).plan.stations.tolist() == STATIONS
+
+
 def test_a_bad_name_lists_the_good_ones():
     with pytest.raises(
         ValueError, match=r"'two_rooms': there is no such layout.*cramped_room, .*, counter_circuit"
@@ -76,6 +84,7 @@ def test_a_bad_drawing_shows_the_cell(drawing, place, shown):
     ("version", "settings", "message"),
     [
         (Overcooked, {"layout": "\n \n"}, "empty"),
+        (Overcooked, {"layout": CLEAN.splitlines()}, "a drawing in one string, or the path of a file$"),
         (Overcooked, {"layout": CLEAN.replace("P", "W")}, r"no pot \(P\)"),
         (Overcooked, {"layout": CLEAN.replace("O", "W")}, "no pile"),
         (Overcooked, {"layout": CLEAN.replace(" ", "A")}, r"two chefs \(A\), not 3"),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from warpenv.envs.drawings import mistake, rows_of
 from warpenv.envs.overcooked import things
 
 CHEF = "A"
@@ -47,15 +48,17 @@ class FloorPlan(NamedTuple):
         return room
 
 
-def read_file(path: Path, symbols: Mapping[str, int]) -> FloorPlan:
-    """The floor plan in a UTF-8 file. Raises ValueError as `read_drawing` does, and names the file."""
+def drawing_in(path: Path, symbols: Mapping[str, int]) -> str:
+    """The drawing in a UTF-8 file. Raises ValueError if it cannot be read, and as `read_drawing` does."""
     try:
         with path.expanduser().open(encoding="utf-8") as file:
-            return read_drawing(file.read(MOST_CHARACTERS + 1), symbols)
+            drawing = file.read(MOST_CHARACTERS + 1)
     except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text: save it in that encoding") from None
-    except (OSError, ValueError) as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError("the file is not UTF-8 text: save it in that encoding") from None
+    except OSError as error:
+        raise ValueError(f"the file cannot be read: {error.strerror}") from None
+    read_drawing(drawing, symbols)  # now, while an error can still name the file
+    return "\n".join(rows_of(drawing))
 
 
 def read_drawing(drawing: str, symbols: Mapping[str, int]) -> FloorPlan:
@@ -65,7 +68,7 @@ def read_drawing(drawing: str, symbols: Mapping[str, int]) -> FloorPlan:
     """
     if len(drawing) > MOST_CHARACTERS:
         raise ValueError(f"a drawing has at most {MOST_CHARACTERS:,} characters")
-    rows = [line.strip() for line in drawing.removeprefix("\ufeff").splitlines() if line.strip()]
+    rows = rows_of(drawing)
     if not rows:
         raise ValueError("the drawing is empty")
     if max(len(rows), *map(len, rows)) > LONGEST_SIDE:
@@ -86,20 +89,12 @@ def _check_cells(rows: list[str], symbols: Mapping[str, int]) -> None:
     for row, column, symbol in cells:
         if symbol not in symbols:
             known = f"a space and {', '.join(each for each in symbols if each != ' ')}"
-            raise _mistake(rows, row, column, f"{symbol!r} stands for nothing; the symbols are {known}")
+            raise mistake(rows, row, column, f"{symbol!r} stands for nothing; the symbols are {known}")
     height, width = len(rows), max(map(len, rows))
     for row, text in enumerate(rows):
         if len(text) < width:
             reason = f"this row has {len(text)} cells and the longest has {width}; neither end can be floor"
-            raise _mistake(rows, row, len(text), reason)
+            raise mistake(rows, row, len(text), reason)
     for row, column, symbol in cells:
         if symbols[symbol] == things.FLOOR and not (0 < row < height - 1 and 0 < column < width - 1):
-            raise _mistake(rows, row, column, "the edge cannot be floor; close it with a counter (W)")
-
-
-def _mistake(rows: list[str], row: int, column: int, reason: str) -> ValueError:
-    shown = [*rows[: row + 1], " " * column + "^", *rows[row + 1 :]]
-    printable = ["".join(each if each.isprintable() else "?" for each in line) for line in shown]
-    return ValueError(
-        "\n    ".join([f"row {row + 1}, column {column + 1} of the drawing: {reason}", *printable])
-    )
+            raise mistake(rows, row, column, "the edge cannot be floor; close it with a counter (W)")

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import PositiveInt, field_validator
 
 from warpenv import Compiled, Environment, Group, Spec, State
-from warpenv.envs.overcooked.drawings import Cell, FloorPlan, read_drawing, read_file
+from warpenv.envs.overcooked.drawings import Cell, FloorPlan, drawing_in, read_drawing
 from warpenv.envs.overcooked.render import draw_kitchen
 from warpenv.envs.overcooked.things import (
     COLUMN_STEP,
@@ -49,13 +49,16 @@ class Kitchen(Environment):
     moves: ClassVar[tuple[int, ...]]  # the direction of each of the first four choices
     counts_new_plates: ClassVar[bool]  # whether the plate bonus sees what earlier chefs did in this step
 
-    layout: str | Path = "cramped_room"
+    layout: str = "cramped_room"
     episode_length: PositiveInt = 400
     random_reset: Compiled[bool] = False
 
-    @field_validator("layout")
+    @field_validator("layout", mode="before")
     @classmethod
-    def _find_layout(cls, layout: str | Path) -> str | Path:
+    def _find_layout(cls, layout: object) -> str:
+        """A file gives way to its drawing, so that a run keeps its kitchen if the file is edited or moved."""
+        if not isinstance(layout, str | os.PathLike):
+            raise ValueError("expected a layout's name, a drawing in one string, or the path of a file")
         if isinstance(layout, str) and (layout in cls.layouts or len(layout.splitlines()) > 1):
             return layout
         if not os.path.isfile(os.path.expanduser(layout)):  # noqa: PTH111, PTH113  # these never raise
@@ -63,13 +66,11 @@ class Kitchen(Environment):
                 "there is no such layout or file, and a drawing would have several lines; "
                 f"the layouts are {', '.join(cls.layouts)}"
             )
-        return Path(layout)
+        return drawing_in(Path(layout), cls.symbols)
 
     @cached_property
     def plan(self) -> FloorPlan:
         """The layout's stations, and where its chefs start."""
-        if isinstance(self.layout, Path):
-            return read_file(self.layout, self.symbols)
         plan = read_drawing(self.layouts.get(self.layout, self.layout), self.symbols)
         return plan._replace(starts=plan.starts[::-1]) if self.layout in self.chefs_reversed_in else plan
 
