@@ -79,9 +79,10 @@ def describe_invalid(error: "ValidationError", known: Iterable[str] = (), kind: 
 
 
 def _describe_fault(fault: Mapping[str, Any], kind: str) -> str:
-    place = ".".join(map(str, fault["loc"]))
+    steps = [str(step) for step in fault["loc"]]
     if fault["type"] == "extra_forbidden":
-        return f"unknown {kind} {place!r}"
+        return f"unknown {kind} {'.'.join(steps)!r}"
+    place = ".".join(step for step in steps if "[" not in step)  # pydantic labels a union's types so
     reason = fault["msg"].removeprefix("Value error, ")
     if fault["type"].startswith("date_"):
         reason = "expected a date as YYYY-MM-DD"

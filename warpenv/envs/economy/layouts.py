@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from warpenv.envs.drawings import mistake, rows_of
+
 # A cell is a set of these flags. Flag k is channel k of what a worker sees.
 NUM_FLAGS = 7
 STONE, WOOD, HOUSE, WATER, STONE_SOURCE, WOOD_SOURCE, ON_MAP = (1 << k for k in range(NUM_FLAGS))
@@ -42,29 +44,27 @@ LAYOUTS = {
 
 
 def read_layout(layout: str) -> np.ndarray:
-    """The (rows, columns) flags of a named layout, or of a drawing with white space between its rows.
+    """The (rows, columns) flags of a named layout, or of a drawing. In a lone line, spaces part the rows.
 
     Raises ValueError for an unknown name, an unknown symbol, uneven rows, or a map without both resources.
     """
-    rows = LAYOUTS.get(layout, layout).removeprefix("\ufeff").split()
+    rows = rows_of(LAYOUTS.get(layout, layout))
+    if len(rows) == 1:
+        rows = rows[0].split()
     if len(rows) < 2:
         raise ValueError(
             f"no layout is named {layout[:40]!r}: give {', '.join(LAYOUTS)}, or a drawing of several rows"
         )
-    if max(len(rows), len(rows[0])) > LONGEST_SIDE:
+    if max(len(rows), *map(len, rows)) > LONGEST_SIDE:
         raise ValueError(f"a layout has at most {LONGEST_SIDE} rows and {LONGEST_SIDE} columns")
     for number, row in enumerate(rows):
-        if len(row) != len(rows[0]):
-            raise ValueError(
-                f"row {number} of the layout has {len(row)} cells, and row 0 has {len(rows[0])}; "
-                "an empty cell is drawn as '.'"
-            )
         for column, symbol in enumerate(row):
             if symbol not in SYMBOLS:
-                raise ValueError(
-                    f"the layout has {symbol!r} in row {number}, column {column}; "
-                    f"the symbols are {' '.join(SYMBOLS)}"
-                )
+                reason = f"{symbol!r} stands for nothing; the symbols are S, W, @, and '.' for bare ground"
+                raise mistake(rows, number, column, reason)
+        if len(row) != len(rows[0]):
+            reason = f"this row has {len(row)} cells and the first has {len(rows[0])}; bare ground is '.'"
+            raise mistake(rows, number, min(len(row), len(rows[0])), reason)
     cells = np.array([[ON_MAP | SYMBOLS[symbol] for symbol in row] for row in rows], np.uint8)
     if not all((cells & resource).any() for resource in RESOURCES):
         raise ValueError("a layout needs a source of stone, S, and a source of wood, W")
@@ -87,6 +87,8 @@ def start_cells(cells: np.ndarray, num_workers: int) -> np.ndarray:
         if not 0 <= column < columns or (row, column) in starts:
             raise ValueError(f"a layout of {columns} columns is too narrow for {num_workers} workers")
         if cells[row, column] & WATER:
-            raise ValueError(f"a worker starts in row {row}, column {column}, where the layout has water")
+            raise ValueError(
+                f"a worker starts in row {row + 1}, column {column + 1}, where the layout has water"
+            )
         starts.append((row, column))
     return np.array(starts)
