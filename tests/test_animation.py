@@ -10,6 +10,7 @@ from PIL import Image
 
 import warpenv
 from warpenv.animation import animate
+from warpenv.envs.classic.cartpole import CartPole
 from warpenv.evaluation import evaluate
 from warpenv.train import Trainer
 from warpenv.train.runs.playback import animate_run
@@ -36,3 +37,18 @@ def test_a_run_and_a_report_show_too():
     assert animate_run(Trainer(sim).checkpoint(), greedy=True).gif.startswith(b"GIF89a")
     report = sim.env.report({"<random>": evaluate(sim, lambda step: sim.sample_actions())})
     assert "<table>" in report._repr_html_() and "&lt;random&gt;" in report._repr_html_()
+
+
+def test_the_episode_shown_comes_after_the_warm_up():
+    class WarmsUp(CartPole):
+        def warm_up_episodes(self):
+            return 2
+
+    played = []
+
+    def push(step):
+        played.append(step.episode["length"].item())
+        return torch.ones(1, 1, dtype=torch.int64)
+
+    episode = animate(WarmsUp(max_episode_steps=3), push, device="cpu")
+    assert played == [0, 1, 2] * 3 and episode.frames == 4

@@ -10,7 +10,7 @@ import torch
 
 from warpenv import registry
 from warpenv.declare.environment import Environment
-from warpenv.evaluation import seeded_draws
+from warpenv.evaluation import seeded_draws, warm_up
 from warpenv.files import atomic_path
 from warpenv.policies import FixedPolicy, PolicyFunction, find_policy
 
@@ -41,7 +41,7 @@ def animate(
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> Animation:
-    """Play one episode, or its first `MAX_FRAMES` states, in a simulator of one replica.
+    """Play one episode, or its first `MAX_FRAMES` states, in one replica, after any `warm_up_episodes`.
 
     `policy` is a name that `warpenv eval` takes, a `FixedPolicy` such as `trained_policy(run)`, or a function
     from a `Step` to actions. Raises ValueError if the environment has no `render`.
@@ -56,8 +56,9 @@ def animate(
     with registry.make(env, 1, device, "next_step", **settings) as sim:
         play = chosen.build(sim) if isinstance(chosen, FixedPolicy) else chosen
         step = sim.reset(seed=seed)
-        frames = [Image.fromarray(sim.render())]
         with seeded_draws(seed, sim.device):
+            step = warm_up(sim, play, step)
+            frames = [Image.fromarray(sim.render())]
             while len(frames) < MAX_FRAMES and not (step.terminated | step.truncated):
                 step = sim.step(play(step))
                 frames.append(Image.fromarray(sim.render()))

@@ -117,10 +117,7 @@ def evaluate(
     recorder = Recorder(sim, names, replicas)
     step = sim.reset(seed=seed)
     with seeded_draws(seed, sim.device):
-        for _ in range(sim.env.warm_up_episodes()):
-            _play_first_episodes(sim, policy, step, Recorder(sim, ()))
-            step = sim.reset()
-        totals = _play_first_episodes(sim, policy, step, recorder)
+        totals = _play_first_episodes(sim, policy, warm_up(sim, policy, step), recorder)
 
     arrays = (total.cpu().numpy() for total in totals)
     lengths = next(arrays)
@@ -131,6 +128,14 @@ def evaluate(
         metrics={name: next(arrays) for name in sim.spec.metrics},
         recording=recorder.recording().ended_at(lengths),
     )
+
+
+def warm_up(sim: Simulator, policy: PolicyFunction, step: Step) -> Step:
+    """Play any `warm_up_episodes` from the `step` of a reset, and return the start of the one that counts."""
+    for _ in range(sim.env.warm_up_episodes()):
+        _play_first_episodes(sim, policy, step, Recorder(sim, ()))
+        step = sim.reset()
+    return step
 
 
 def try_out(env: Environment, name: str, device: str | torch.device, **options: Any) -> None:
