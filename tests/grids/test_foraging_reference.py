@@ -8,6 +8,7 @@ import torch
 
 import warpenv
 from tests.grids.comparing import assert_same_distribution, state
+from tests.trained import trained_player
 from warpenv.envs.grids.foraging import EAST, LOAD, NORTH, SOUTH, TASKS, WEST
 
 pytestmark = pytest.mark.reference
@@ -107,8 +108,8 @@ def step_and_count(reference, actions, fired):
     return obs, rewards, done
 
 
-def play(settings, episodes, fired, **keywords):
-    """Whole episodes from the same starts, with no resynchronising. Odd replicas are scripted."""
+def play(settings, episodes, fired, player=None, **keywords):
+    """Whole episodes from the same starts, with no resynchronising. Odd replicas are scripted by default."""
     sim = warpenv.make("foraging", episodes, "cpu", "next_step", **settings, **keywords)
     step, rng = sim.reset(seed=0), np.random.default_rng(0)
     playing = {replica: reference_of(settings) for replica in range(episodes)}
@@ -119,6 +120,8 @@ def play(settings, episodes, fired, **keywords):
         actions = np.zeros(step.reward["players"].shape, np.int64)
         for replica, reference in playing.items():
             actions[replica] = choose(reference, rng, scripted=replica % 2)
+        if player:
+            actions = player(step)["players"].numpy()
         step, data = sim.step(torch.from_numpy(actions)), state(sim)
         for replica, reference in list(playing.items()):
             obs, rewards, done = step_and_count(reference, actions[replica], fired)
@@ -142,6 +145,12 @@ def test_every_rule_fires_and_agrees():
     play({"task": "8x8-2p-2f-coop"}, 40, fired)
     play(CROWDED, 40, fired)
     assert [rule for rule in RULES if fired[rule] < 10] == [], fired
+
+
+def test_trained_play_agrees():
+    settings, fired = {"task": "10x10-3p-3f"}, Counter()
+    play(settings, 40, fired, trained_player("foraging", 3_000_000, **settings))
+    assert fired["cleared"] >= 10 and fired["loaded together"] >= 10, fired
 
 
 @pytest.mark.parametrize("task", TASKS)

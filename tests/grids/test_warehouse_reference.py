@@ -9,6 +9,7 @@ import torch
 
 import warpenv
 from tests.grids.comparing import assert_same_distribution, put, state
+from tests.trained import trained_player
 from warpenv.envs.grids.warehouse import FORWARD, REQUESTED, TASKS, TOGGLE_LOAD, TURN_LEFT
 
 pytestmark = pytest.mark.reference
@@ -227,8 +228,8 @@ def step_like(reference, actions, ours, our_deliveries, fired):
     return result
 
 
-def play(settings, replicas, steps, fired, crowded=False, **keywords):
-    """Crowded play starts anew every four steps. Otherwise the odd replicas are scripted."""
+def play(settings, replicas, steps, fired, crowded=False, player=None, **keywords):
+    """Crowded play starts anew every four steps. Otherwise `player` acts, or odd replicas are scripted."""
     sim = warpenv.make("warehouse", replicas, "cpu", "disabled", **settings, **keywords)
     references, rng = [reference_of(settings) for _ in range(replicas)], np.random.default_rng(0)
     for seed, reference in enumerate(references):
@@ -247,6 +248,8 @@ def play(settings, replicas, steps, fired, crowded=False, **keywords):
             actions[replica] = [
                 fetch(references[replica], robot, rng) for robot in references[replica].agents
             ]
+        if player:
+            actions = player(sim.observe())["robots"].numpy()
         step, data = sim.step(torch.from_numpy(actions)), state(sim)
         deliveries = step.episode["deliveries"].numpy() - total
         total += deliveries
@@ -268,6 +271,12 @@ def test_every_rule_fires_and_agrees():
     play({"task": "tiny-2ag"}, 16, 40, fired, crowded=True)
     play(CROWDED, 16, 48, fired, crowded=True)
     assert [rule for rule in RULES if fired[rule] < 5] == [], fired
+
+
+def test_trained_play_agrees():
+    fired = Counter()
+    play({"task": "tiny-2ag"}, 6, 500, fired, player=trained_player("warehouse", 5_000_000))
+    assert fired["delivers"] >= 10, fired  # random play would deliver 0.2
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import warpenv
 from tests.grids.comparing import assert_same_distribution, picture, put, state
 from tests.mpe.test_mpe import assert_same_step, by_agent
 from tests.mpe.test_mpe import put as put_bodies
+from tests.trained import trained_player
 from warpenv.envs import BUILT_IN
 from warpenv.envs.mpe.talking import LEFT, STAY, UP
 from warpenv.files import CONFIGS
@@ -83,9 +84,8 @@ def reference(name, **settings):
     return pytest.importorskip(f"mpe2.{SCENARIOS[name]}").parallel_env(**settings)
 
 
-@pytest.mark.reference
-@pytest.mark.parametrize(("name", "settings"), CASES)
-def test_whole_episodes_match_mpe2(name, settings, device):
+def play_beside_mpe2(name, settings, device, player=None):
+    """Whole episodes, played at random unless `player` acts. Returns the mean return."""
     sim = warpenv.make(name, 12, device, "next_step", **settings)
     step, data = sim.reset(seed=0), state(sim)
     playing = [reference(name, **settings) for _ in range(sim.num_envs)]
@@ -98,11 +98,25 @@ def test_whole_episodes_match_mpe2(name, settings, device):
         for agent, obs in zip(theirs.agents, by_agent(step.obs, replica), strict=True):
             np.testing.assert_allclose(obs, theirs.unwrapped.observe(agent), atol=1e-6)
     while playing[0].agents:
-        actions = sim.sample_actions()
+        actions = player(step) if player else sim.sample_actions()
         step = sim.step(actions)
         for replica, theirs in enumerate(playing):
             assert_same_step(theirs, actions, step, replica)
     assert (sim.data["t"] == 25).all()
+    return next(iter(step.episode["return"].values())).mean()
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize(("name", "settings"), CASES)
+def test_whole_episodes_match_mpe2(name, settings, device):
+    play_beside_mpe2(name, settings, device)
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_trained_play_matches_mpe2(name):
+    trained = play_beside_mpe2(name, {}, "cpu", trained_player(name, 400_000))
+    assert trained > play_beside_mpe2(name, {}, "cpu") + 5
 
 
 @pytest.mark.reference
