@@ -73,7 +73,7 @@ def seeded(env, seed):
     [
         ("hanabi", {}),
         ("paint", {}),
-        ("mpe_tag", {}),
+        pytest.param("mpe_tag", {}, marks=pytest.mark.slow),
         (Sides, {}),
         pytest.param(ArrayArena, {"joins_at": 2}, marks=pytest.mark.slow),
         pytest.param(ArrayArena, {"returns_at": 4, "keep_dead": True}, marks=pytest.mark.slow),

@@ -42,7 +42,12 @@ def play_with_bad_data(sim, progress, indices_must_fit):
                         os._exit(3)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+def quick_or_slow(name):
+    """The translator checks every index of rules in Python, and each is a build of its own."""
+    return pytest.param(name, marks=pytest.mark.slow) if resolve(name).full_spec().has_python_rules else name
+
+
+@pytest.mark.parametrize("name", [quick_or_slow(name) for name in BUILT_IN])
 def test_every_field_takes_any_value(name):
     # An environment that gives up the checks is run with them, and must never need one.
     unchecked = not resolve(name).full_spec().check_indices

@@ -106,6 +106,7 @@ def test_the_published_fit_has_its_known_errors(shared):
     assert_allclose([row["unemployment_percent"] for row in rows[:2]], [1.67, 1.18], atol=0.005)
 
 
+@pytest.mark.slow
 def test_the_default_is_our_fit_and_meets_its_targets(shared):
     record, default = read_record(shared / "data" / "covid"), load_calibration()
     fit = calibrate(record)

@@ -57,6 +57,7 @@ def test_one_batch_answers_several_what_ifs(device):
         assert_allclose(recording["unemployed"][-1, replica], model.u, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_replays_a_record_beside_other_policies(tmp_path, device):
     data, out = world.write_folder(tmp_path / "data"), tmp_path / "out"
     calibrate(read_record(data)).save(tmp_path / "fit.json")

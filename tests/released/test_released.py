@@ -18,6 +18,7 @@ from warpenv.envs.paint.dataset import tokenize_logs
 from warpenv.evaluation import evaluate
 from warpenv.recording import Recording
 from warpenv.train import Checkpoint, Trainer, selfplay, trained_policy
+from warpenv.train.algorithms import on_rollouts
 from warpenv.train.collect import skipping
 from warpenv.train.encoders import build_encoder
 
@@ -54,10 +55,14 @@ def test_a_checkpoint_plays_as_it_did(run):
 
 @pytest.fixture
 def drawing_as_released(monkeypatch):
-    """Which rows are sampled decides who gets which draw. That release padded none, and took every seat."""
+    """Which rows are sampled or shuffled decides who gets which draw.
+
+    That release padded none, took every seat, and picked out the rows of an update only up to half of all.
+    """
     record = skipping.Skipper.record
     monkeypatch.setattr(skipping, "FEWEST_ROWS", 1)
     monkeypatch.setattr(skipping, "rounded_up", lambda rows, sizes: rows)
+    monkeypatch.setattr(on_rollouts, "MOST_PICKED_SHARE", 0.5)
     monkeypatch.setattr(selfplay, "can_skip", lambda actor, execution: False)
     monkeypatch.setattr(
         skipping.Skipper, "record", lambda self, seen, into, among: record(self, seen, into, among | True)

@@ -125,6 +125,7 @@ def test_agrees_with_the_reference(device, settings, steps):
     assert compared > 0.5 * steps * sim.num_envs
 
 
+@pytest.mark.slow
 def test_a_set_holds_what_the_flat_observation_does(device):
     settings = {**NEAREST, "tagging_distance": 0.2}
     flat, as_set = (

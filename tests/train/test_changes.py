@@ -105,6 +105,7 @@ def test_an_edit_is_named_and_takes_effect_when_allowed(project, name, old, new,
     assert "changed" not in evaluated(run)[1]
 
 
+@pytest.mark.slow
 def test_what_leaves_the_game_as_it_was_is_no_edit(project):
     (project / "pay.cu").write_text(FILES["pay.cu"], newline="\r\n")
     edit(project / "pay.py", "    table: Path\n", "    table: Path\n    unused: int = 1  # a new setting\n")
@@ -113,6 +114,7 @@ def test_what_leaves_the_game_as_it_was_is_no_edit(project):
         succeeds("train", project / "runs" / "a" / "config.yaml", *RESUME)
 
 
+@pytest.mark.slow
 def test_a_moved_project_evaluates_resumes_and_trains_again(project, tmp_path):
     run = project.rename(tmp_path / "elsewhere") / "runs" / "a"
     report, said = evaluated(run)
