@@ -106,5 +106,6 @@ nav:
       - api/adapters.md
       - api/check.md
   - Speed and design:
+      - benchmarks.md
       - performance.md
       - architecture.md

@@ -25,7 +25,6 @@ CORES = len(os.sched_getaffinity(0))
 REHEARSAL_BATCH = 256
 H100_BYTES = 79 * 2**30  # the batches below are for a card of this size
 VARIANTS, TWINS = ROOT / "scripts" / "gpu_variants.py", ROOT / "tests" / "rules" / "twins.py"
-SMAX_CONFIG = "smax"
 
 EXERCISE = """
 import json, sys, warpenv
@@ -122,7 +121,7 @@ def benchmarks(host: Host) -> Jobs:
 def learning(host: Host) -> Jobs:
     seconds, seeds = (5, 2) if host.rehearsing else (200, gpu_targets.SEEDS)
     goal = gpu_targets.SMAX_WINS
-    reach = "warpenv.bench.reach", SMAX_CONFIG, "episode/won", goal, "--seconds", seconds
+    reach = "warpenv.bench.reach", "smax_gpu", "episode/won", goal, "--seconds", seconds
     peer = ["env", f"TARGET={goal}", host.peer_python, OUTSIDE / "peers" / "train_jax_smax.py"]
     return {
         "smax learning": python("-m", *reach, "--device", host.device),
