@@ -60,8 +60,8 @@ def _learning(results: Results) -> Iterator[Verdict]:
         speed_up = _ratio(their_seconds, ours["seconds"] if ours.get("reached") else None)
         yield _at_least(f"smax to {SMAX_WINS:.0%} wins: times as soon as a JAX IPPO", 5, speed_up)
     if "seeds" in results:
-        ratio = results["seeds"] and results["seeds"]["wait"]["ratio"]
-        yield _at_most(f"{SEEDS} seeds: times the wait for one", 3, ratio)
+        timed = results["seeds"] or {"seeds": SEEDS, "wait": {"ratio": None}}
+        yield _at_most(f"{timed['seeds']} seeds: times the wait for one", 3, timed["wait"]["ratio"])
 
 
 def _rules(results: Results) -> Iterator[Verdict]:

@@ -60,7 +60,7 @@ def test_the_report_names_failures_and_keeps_machines_apart(tmp_path):
     rehearsal = gpu_report.about(torch.device("cpu"))
     card = {"hardware": "A card", "software": ["torch 9"], "rehearsal": False}
     run_part({"broken": python("-c", "print('why'); exit(1)")}, tmp_path / "tests.json", rehearsal)
-    run_part({"seeds": ["echo", '{"wait": {"ratio": 3.5}}']}, tmp_path / "learning.json", card)
+    run_part({"seeds": ["echo", '{"seeds": 64, "wait": {"ratio": 3.5}}']}, tmp_path / "learning.json", card)
     _, first, second = gpu_report.summary([tmp_path / "tests.json", tmp_path / "learning.json"]).split("## ")
     assert "says nothing of a GPU" in first and "tests 0 of 1" in first and "FAILED broken: why" in first
     assert second.startswith("On A card (torch 9)") and "learning 1 of 1" in second
