@@ -235,3 +235,21 @@ def test_a_model_that_fixes_the_rows_is_refused(tmp_path):
     with pytest.raises(ValueError, match="any number of rows"):
         export_policy(policy, tmp_path / "policy.pt2")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", [".pt2", pytest.param(".onnx", marks=slow)])
+def test_only_an_export_is_replaced(suffix, tmp_path):
+    path, policy = tmp_path / f"policy{suffix}", trainer_for(Game()).policies["pair"]
+    if suffix == ".onnx":
+        pytest.importorskip("onnxscript")
+        onnx = pytest.importorskip("onnx")
+        onnx.save(onnx.ModelProto(producer_name="someone else"), path)
+    else:
+        torch.export.save(torch.export.export(nn.Linear(1, 1), (torch.zeros(1),)), path)
+    for theirs in path.read_bytes(), b"some notes":
+        path.write_bytes(theirs)
+        with pytest.raises(ValueError, match="not a policy that warpenv exported"):
+            export_policy(policy, path)
+        assert path.read_bytes() == theirs
+    path.unlink()
+    assert export_policy(policy, path) == export_policy(policy, path)

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,9 +102,11 @@ def export_policy(policy: PolicyNetwork, path: str | os.PathLike[str]) -> dict[s
     """Write a policy, with its normaliser, mask and memory inside, to a file that ends in .onnx or .pt2.
 
     Returns the description that the file carries, with the shapes of its `inputs` and `outputs`. Raises
-    ValueError for another suffix or a model that cannot be exported, and WarpenvError if ONNX is missing.
+    ValueError for another suffix, a file there that is no export, or a model that cannot be exported, and
+    WarpenvError if ONNX is missing.
     """
     path = _checked_path(path)
+    _require_room(path)
     function, inputs = GreedyPolicy(policy), _example_inputs(policy)
     program = _traced(function, inputs)
     if "agent" in inputs and not _reads_agent(program):  # a user's model need not
@@ -145,6 +148,8 @@ def export_run(
             load_policy(sim, name, checkpoint, model_of(config.for_group(name), None)) for name in names
         ]
     paths = [path] if len(names) == 1 else [path.with_stem(f"{path.stem}-{name}") for name in names]
+    for file in paths:  # before any is written
+        _require_room(file)
     return {file: export_policy(policy, file) for file, policy in zip(paths, policies, strict=True)}
 
 
@@ -155,6 +160,28 @@ def _checked_path(path: str | os.PathLike[str]) -> Path:
     if path.suffix == ".onnx":
         require_extra("onnx", "exporting to ONNX", "onnx", "onnxscript")
     return path
+
+
+def _require_room(path: Path) -> None:
+    if path.exists() and not _is_export(path):
+        raise ValueError(f"{path} is not a policy that warpenv exported: move it, or choose another name")
+
+
+def _is_export(path: Path) -> bool:
+    """Whether the file carries our description. A .pt2 is not loaded, since that could run code."""
+    if path.suffix == ".pt2":
+        if not zipfile.is_zipfile(path):
+            return False
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith(f"/extra/{DESCRIPTION_KEY}") for name in archive.namelist())
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(path, load_external_data=False)
+    except DecodeError:
+        return False
+    return any(entry.key == DESCRIPTION_KEY for entry in model.metadata_props)
 
 
 def _example_inputs(policy: PolicyNetwork) -> dict[str, Any]:
