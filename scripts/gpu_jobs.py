@@ -18,9 +18,8 @@ Command = list[Any]
 Jobs = dict[str, Command]
 
 ROOT = Path(__file__).resolve().parents[1]
-OUTSIDE = (
-    ROOT.parent / "shared"
-)  # the authors' COVID kernels and two JAX trainers, which are not ours to ship
+# The authors' COVID kernels and two JAX trainers, which are not ours to ship.
+OUTSIDE = ROOT.parent / "shared"
 CORES = len(os.sched_getaffinity(0))
 REHEARSAL_BATCH = 256
 H100_BYTES = 79 * 2**30  # the batches below are for a card of this size
